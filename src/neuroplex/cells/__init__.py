@@ -1,0 +1,1 @@
+"""Nuclei and what is measured around them."""

@@ -1,0 +1,1 @@
+"""The `neuroplex` command: a thin layer over `neuroplex.api`."""

@@ -1,0 +1,71 @@
+"""What is known about common markers: their other names, their gene and what they show."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["nuclear", "neuron", "astrocyte", "microglia", "oligodendrocyte", "vascular", "amyloid", "tau", "other"]
+
+
+@dataclass(frozen=True)
+class Marker:
+    name: str
+    role: Role
+    genes: tuple[str, ...] = ()
+    synonyms: tuple[str, ...] = ()
+
+
+KNOWN_MARKERS = (
+    Marker("DAPI", "nuclear", (), ("Hoechst", "DNA", "Nuclei", "Nuclear", "DRAQ5", "SYTO13", "SYTOX")),
+    Marker("MAP2", "neuron", ("MAP2",)),
+    Marker("NeuN", "neuron", ("RBFOX3",)),
+    Marker("HuC/D", "neuron", ("ELAVL3", "ELAVL4"), ("HuD", "HuC/HuD")),
+    Marker("NRGN", "neuron", ("NRGN",), ("Neurogranin",)),
+    Marker("GAD1/2", "neuron", ("GAD1", "GAD2"), ("GAD1/GAD2", "GAD65/67", "GAD67", "GAD65", "GAD")),
+    Marker("PVALB", "neuron", ("PVALB",), ("Parvalbumin", "PV")),
+    Marker("GFAP", "astrocyte", ("GFAP",)),
+    Marker("ALDH1L1", "astrocyte", ("ALDH1L1",)),
+    Marker("EAAT1", "astrocyte", ("SLC1A3",), ("GLAST",)),
+    Marker("EAAT2", "astrocyte", ("SLC1A2",), ("GLT-1",)),
+    Marker("GS", "astrocyte", ("GLUL",), ("Glutamine synthetase",)),
+    Marker("YKL-40", "astrocyte", ("CHI3L1",)),
+    Marker("IBA1", "microglia", ("AIF1",)),
+    Marker("TMEM119", "microglia", ("TMEM119",)),
+    Marker("P2RY12", "microglia", ("P2RY12",), ("P2Y12",)),
+    Marker("CD68", "microglia", ("CD68",)),
+    Marker("CD74", "microglia", ("CD74",)),
+    Marker("MHC2", "microglia", ("HLA-DRA",), ("MHCII", "HLA-DR")),
+    Marker("FTL", "microglia", ("FTL",), ("Ferritin",)),
+    Marker("CNP", "oligodendrocyte", ("CNP",), ("CNPase",)),
+    Marker("OLIG2", "oligodendrocyte", ("OLIG2",)),
+    Marker("CD31", "vascular", ("PECAM1",)),
+    Marker("4G8", "amyloid", (), ("Aβ", "Abeta", "Amyloid", "Amyloid-β", "β-amyloid", "6E10", "Aβ1-42", "Aβ42")),
+    Marker("Aβ1-40", "amyloid", (), ("Aβ40",)),
+    Marker("PHF", "tau", ("MAPT",), ("PHF1", "pTau", "pTau PHF", "phospho-tau", "AT8")),
+    Marker("APOE", "other", ("APOE",)),
+    Marker("TSPO", "other", ("TSPO",)),
+    Marker("VIM", "other", ("VIM",), ("Vimentin",)),
+)
+
+
+def spelling_key(name: str) -> str:
+    """What is left of a marker's name without case, punctuation or Greek: `Aβ 1-40` and `abeta1_40` agree."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold().replace("β", "beta"))
+
+
+_BY_SPELLING = {
+    spelling_key(spelling): marker
+    for marker in KNOWN_MARKERS
+    for spelling in (marker.name, *marker.genes, *marker.synonyms)
+}
+
+
+def known_marker(name: str) -> Marker | None:
+    """The marker that a user's name stands for, if we know it."""
+    key = spelling_key(name)
+    if key in _BY_SPELLING:
+        return _BY_SPELLING[key]
+    # Nuclear stains are often numbered by cycle or by catalogue: "DNA 2", "DAPI_c3", "Hoechst 33342".
+    stain = _BY_SPELLING.get(re.sub(r"(cycle|round|c|r)?\d+$", "", key))
+    return stain if stain is not None and stain.role == "nuclear" else None

@@ -1,0 +1,1 @@
+"""The demo cohort and its truth."""
