@@ -29,6 +29,8 @@ class ScanHeader:
     exposures_ms: tuple[float | None, ...] = ()
     # True where `read` costs no more than a memory copy of the window. Other scans are decoded once, into scratch.
     mapped: bool = False
+    positions_in_px: bool = False  # the unit of the positions is then whatever the pixel size turns out to be
+    notes: tuple[str, ...] = ()  # what the user should know of how the files were read
 
     @property
     def n_tiles(self) -> int:

@@ -1,0 +1,109 @@
+"""What every reader does alike: units, scenes, time points and the wording of damage."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from neuroplex.errors import InputError
+from neuroplex.geometry import Shape
+
+SceneChoice = int | str | None
+
+# Far above what a slide needs. They keep a corrupt header from exhausting time or memory.
+MAX_TILES = 20_000
+MAX_CHANNELS = 200
+MAX_PLANES = 500
+MAX_SIDE_PX = 1_000_000
+
+_UM_PER_UNIT = {
+    spelling: um
+    for um, spellings in {
+        1e-4: "å angstrom",
+        1e-3: "nm nanometer",
+        1.0: "μm um micron micrometer micrometre \\u00b5m",  # ImageJ writes the escape as text
+        1e3: "mm millimeter",
+        1e4: "cm centimeter",
+        25400.0: "in inch",
+        1e6: "m meter",
+    }.items()
+    for spelling in spellings.split()
+}
+
+
+def um_per(unit: str | None) -> float | None:
+    """The length of a unit, or None for one that has none, such as `pixel` or `reference frame`."""
+    return _UM_PER_UNIT.get(unicodedata.normalize("NFKC", unit or "").strip().casefold().removesuffix("s"))
+
+
+def square_pixel_um(path: Path, width: float | None, height: float | None, unit_um: float | None) -> float | None:
+    """A stated pixel size in µm, or None where a file's numbers state nothing."""
+    if not width or not unit_um or not math.isfinite(width):
+        return None
+    width_um, height_um = abs(width) * unit_um, abs(height or width) * unit_um
+    if not math.isclose(width_um, height_um, rel_tol=0.02):
+        raise InputError(
+            f"{path} has pixels of {width_um:.4g} x {height_um:.4g} µm. Export it with square pixels, "
+            "or correct its calibration."
+        )
+    return width_um
+
+
+def choose_scene(path: Path, scene: SceneChoice, scenes: Sequence[tuple[str, str]]) -> int:
+    """The index of the user's scene among a file's (name, description) pairs."""
+    listing = "; ".join(f"{n} = {name or 'unnamed'} ({about})" for n, (name, about) in enumerate(scenes[:40], start=1))
+    if scene is None:
+        if len(scenes) > 1:
+            raise InputError(f"{path} holds {len(scenes)} scenes. Set the section's `scene` to one of: {listing}.")
+        return 0
+    wanted = str(scene).strip().casefold()
+    named = [index for index, (name, _) in enumerate(scenes) if name.strip().casefold() == wanted]
+    if isinstance(scene, str) and len(named) > 1:
+        raise InputError(f"{path} has several scenes named {scene!r}. Set `scene` to a number: {listing}.")
+    if isinstance(scene, str) and named:
+        return named[0]
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(scenes):
+        return int(wanted) - 1
+    raise InputError(f"{path} has no scene {scene!r}. Set the section's `scene` to one of: {listing}.")
+
+
+def describe_scene(shape: Shape, n_channels: int, n_tiles: int = 1) -> str:
+    tiles = f"{n_tiles} tiles of " if n_tiles > 1 else ""
+    return f"{tiles}{shape[1]} x {shape[0]} px, {counted(n_channels, 'channel')}"
+
+
+def only_scene(path: Path, scene: SceneChoice, name: str = "") -> None:
+    """Refuse a `scene` that a scan of one scene cannot mean."""
+    choose_scene(path, scene, [(name, "the only one")])
+
+
+def time_point_notes(path: Path, n_times: int) -> tuple[str, ...]:
+    return (f"{path} has {n_times} time points; only the first is used.",) if n_times > 1 else ()
+
+
+def check_sizes(path: Path, *, n_tiles: int = 1, n_channels: int = 1, n_planes: int = 1, side_px: int = 1) -> None:
+    for count, limit, what in (
+        (n_tiles, MAX_TILES, "tiles"),
+        (n_channels, MAX_CHANNELS, "channels"),
+        (n_planes, MAX_PLANES, "z planes"),
+        (side_px, MAX_SIDE_PX, "pixels a side"),
+    ):
+        if not 1 <= count <= limit:
+            raise InputError(
+                f"{path} has {count:,} {what}, and neuroplex reads 1 to {limit:,}. "
+                "Check that it is the scan of one cycle, or export a part of it."
+            )
+
+
+def damaged(path: Path, what: str) -> InputError:
+    return InputError(f"{path} is damaged or incomplete: {what}. Copy it again from the microscope, or scan again.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def natural_key(name: str) -> list[tuple[int, str]]:
+    """Sorts `c2` before `c10`, in any letter case."""
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", name.casefold())]
