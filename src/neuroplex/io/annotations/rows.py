@@ -1,0 +1,83 @@
+"""The rows of an exported table, even after a spreadsheet has saved it again."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from neuroplex.errors import InputError
+from neuroplex.geometry import Array
+
+_HEADER_WITHIN_LINES = 100
+_COMMA_IS_DECIMAL = re.compile(r",(?!\d{3}$)|\d{4},|^-?0,")
+
+
+@dataclass(frozen=True)
+class Rows:
+    preamble: str  # the lines above the header, as written
+    header: list[str]  # in lower case
+    cells: list[list[str]]
+    lines: list[int]
+
+    def column(self, name: str) -> list[str]:
+        """Empty where the table has no such column, or a row stops short of it."""
+        if name not in self.header:
+            return [""] * len(self.cells)
+        if self.header.count(name) > 1:
+            raise InputError(f"it has two columns named {name}; delete one")
+        index = self.header.index(name)
+        return [row[index].strip() if index < len(row) else "" for row in self.cells]
+
+    def xy(self) -> Array:
+        for line, row in zip(self.lines, self.cells, strict=True):
+            if len(row) > len(self.header):
+                raise InputError(f"line {line} has more cells than the header; put quotes around values with a comma")
+        texts = [text for pair in zip(self.column("x"), self.column("y"), strict=True) for text in pair]
+        decimal_comma = any(_COMMA_IS_DECIMAL.search(text) for text in texts if "," in text)
+        numbers = np.empty(len(texts))
+        for index, text in enumerate(texts):
+            try:
+                # Beside decimal commas a point may mark thousands, and so may a comma without them: both fail here.
+                numbers[index] = float(text.replace(".", "?").replace(",", ".") if decimal_comma else text)
+            except ValueError:
+                raise InputError(
+                    f"line {self.lines[index // 2]} has {text!r} for {'xy'[index % 2]}; "
+                    "write every coordinate like 1234.5, with no unit or thousands separator"
+                ) from None
+        return numbers.reshape(-1, 2)
+
+
+def find_rows(text: str, is_header: Callable[[set[str]], bool]) -> Rows | None:
+    """The table under the first line that `is_header` accepts with a tab, comma, semicolon or bar as separator."""
+    stream, preamble = io.StringIO(text, newline=None), ""
+    for number in range(1, _HEADER_WITHIN_LINES + 1):
+        line = stream.readline()
+        for separator in "\t,;|":
+            header = [_column_name(cell) for cell in _trimmed(next(csv.reader([line[:10_000]], delimiter=separator)))]
+            if is_header(set(header)):
+                csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a VIA polygon is one cell
+                reader = csv.reader(stream, delimiter=separator, skipinitialspace=f"{separator} " in line)
+                numbered = [(number + reader.line_num, _trimmed(row)) for row in reader]
+                # Exports that were joined end to end repeat their header.
+                kept = [(at, row) for at, row in numbered if row and not _repeats(header, row)]
+                return Rows(preamble, header, [row for _, row in kept], [at for at, _ in kept])
+        preamble += line
+    return None
+
+
+def _repeats(header: list[str], row: list[str]) -> bool:
+    return len(row) == len(header) and all(_column_name(cell) == name for cell, name in zip(row, header, strict=True))
+
+
+def _column_name(cell: str) -> str:
+    """VIA 1 starts its header with #, and VIA 3 with "# CSV_HEADER ="."""
+    return re.sub(r"[\s-]+", "_", cell.rpartition("=")[2].strip('#" ').casefold())
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    while row and not row[-1].strip():
+        row.pop()
+    return row
