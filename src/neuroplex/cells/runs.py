@@ -1,0 +1,56 @@
+"""Labelled pixels as horizontal runs, which take a small part of the memory and time that a label image does."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from neuroplex.geometry import Array, Box, Shape
+
+
+class Runs(NamedTuple):
+    """Run `i` covers `length[i]` pixels of `row[i]`, from `column[i]` rightwards."""
+
+    label: Array
+    row: Array
+    column: Array
+    length: Array
+
+    @classmethod
+    def of(cls, labels: Array) -> "Runs":
+        """The runs of a label image's non-zero pixels, row by row."""
+        begins = np.ones(labels.shape, bool)
+        np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])
+        start = np.flatnonzero(begins)
+        row, column = np.divmod(start.astype(np.int32), np.int32(labels.shape[1]))
+        runs = cls(labels[row, column], row, column, np.diff(start, append=labels.size).astype(np.int32))
+        return runs.taken(np.flatnonzero(runs.label))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Runs"]) -> "Runs":
+        return cls(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+    def taken(self, which: Array) -> "Runs":
+        return Runs(*(field[which] for field in self))
+
+    def moved(self, down_px: int, right_px: int) -> "Runs":
+        return self._replace(row=self.row + down_px, column=self.column + right_px)
+
+    def within(self, box: Box) -> "Runs":
+        """The parts that lie in `box`, in its coordinates."""
+        left, right = np.maximum(self.column, box.left), np.minimum(self.column + self.length, box.right)
+        inside = (self.row >= box.top) & (self.row < box.bottom) & (right > left)
+        return Runs(self.label, self.row, left, right - left).taken(inside).moved(-box.top, -box.left)
+
+    def flat_index(self, width_px: int) -> Array:
+        """Where each pixel lies in a flattened image of that width, run after run."""
+        start = self.row.astype(np.intp) * width_px + self.column
+        index: Array = np.repeat(start - (np.cumsum(self.length) - self.length), self.length)
+        index += np.arange(index.size)
+        return index
+
+    def painted(self, shape: Shape, background: int = 0) -> Array:
+        """The label image of these runs."""
+        labels = np.full(shape, background, self.label.dtype)
+        labels.ravel()[self.flat_index(shape[1])] = np.repeat(self.label, self.length)
+        return labels
