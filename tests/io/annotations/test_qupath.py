@@ -59,6 +59,7 @@ def test_packed_files_in_any_letter_case(read, tmp_path):
         ({"name": "Grey", "colorRGB": -3670016}, "Grey"),
         ({"names": ["Grey", "L2"], "color": [1, 2, 3]}, "Grey: L2"),
         ("Grey", "Grey"),
+        (" Cortex\xa0ce\u0301re\u0301bral", "Cortex cérébral"),
         (None, "mine"),
         ({"name": "Unclassified"}, "mine"),
     ],

@@ -1,5 +1,6 @@
 """What a file of annotations holds, and how it is placed on a section."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -48,7 +49,7 @@ class Drawing:
             vertex_count += count + shapely.count_coordinates(shape.nucleus)
             limits.check_vertices(vertex_count)
             if count:
-                shapes.append(shape)
+                shapes.append(shape._replace(name=_tidy(shape.name), own_name=_tidy(shape.own_name)))
             else:
                 skipped += 1
         return cls(path, tuple(shapes), unit, frame, skipped)
@@ -109,6 +110,11 @@ class Drawing:
         # VIA keeps a file's name, path or address, as it was added. A Windows path takes either slash.
         same = {name for name in images if name == image or PureWindowsPath(name).name.casefold() == image.casefold()}
         return [shape for shape in self.shapes if shape.image in same]
+
+
+def _tidy(name: str) -> str:
+    """Names that look the same must be one class."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def _extent(bounds_um: Iterable[float]) -> str:

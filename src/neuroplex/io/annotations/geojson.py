@@ -97,7 +97,7 @@ def _geometries(geometry: dict[str, Any] | None) -> list[Geometry]:
     """The parts of an area stay together. Points and lines come one by one."""
     if geometry is None:
         return [shapely.Polygon()]
-    match geometry["type"].lower():
+    match _text(geometry["type"]).lower():
         case "point":
             return shapes.points([geometry["coordinates"]])
         case "multipoint":

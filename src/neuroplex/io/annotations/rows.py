@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,10 +44,12 @@ class Rows:
                 # Beside decimal commas a point may mark thousands, and so may a comma without them: both fail here.
                 numbers[index] = float(text.replace(".", "?").replace(",", ".") if decimal_comma else text)
             except ValueError:
+                numbers[index] = math.nan
+            if not math.isfinite(numbers[index]):
                 raise InputError(
                     f"line {self.lines[index // 2]} has {text!r} for {'xy'[index % 2]}; "
-                    "write every coordinate like 1234.5, with no unit or thousands separator"
-                ) from None
+                    "write every coordinate as a number like 1234.5, with no unit or thousands separator"
+                )
         return numbers.reshape(-1, 2)
 
 

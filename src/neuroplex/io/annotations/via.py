@@ -48,7 +48,9 @@ def json_cell(text: str, line: int) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError:
-        raise InputError(f"line {line} has {text[:40]!r} where VIA writes JSON; export from VIA again") from None
+        raise InputError(
+            f"line {line} has {text[:40]!r} where VIA writes JSON; export it again and do not save it in a spreadsheet"
+        ) from None
 
 
 def _images(document: dict[str, Any]) -> list[Any]:
@@ -82,7 +84,7 @@ def _geometry(shape: dict[str, Any]) -> Geometry:
     def numbers(*keys: str) -> list[float]:
         return [float(shape[key]) for key in keys]
 
-    match kind := shape["name"].lower():
+    match kind := str(shape["name"]).strip().lower():
         case "point":
             return shapes.points([numbers("cx", "cy")])[0]
         case "rect":

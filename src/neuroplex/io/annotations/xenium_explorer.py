@@ -31,13 +31,18 @@ def _selections(rows: Rows) -> Iterator[Annotation]:
     comment = _NAME_COMMENT.search(rows.preamble)
     name = comment[1].strip(' \t,;"') if comment else ""
     xy, start = rows.xy(), 0
-    row_names = rows.column("selection")
+    row_names, classes = rows.column("selection"), rows.column("class")
     if any(row_names) and not all(row_names):
         raise InputError(f"line {rows.lines[row_names.index('')]} names no selection; fill in the Selection column")
-    for (row_name, class_name), run in groupby(zip(row_names, rows.column("class"), strict=True)):
+    for _, run in groupby(zip(row_names, map(str.casefold, classes), strict=True)):
         end = start + len(list(run))
-        own_name = row_name or name
-        yield Annotation(_area(_rings(xy[start:end])), class_or_name(class_name, own_name), own_name)
+        own_name = row_names[start] or name
+        if end - start < 3:
+            raise InputError(
+                f"the outline of {own_name!r} at line {rows.lines[start]} has under three vertices; "
+                "keep the rows of a selection together, with one name and class, and delete any others"
+            )
+        yield Annotation(_area(_rings(xy[start:end])), class_or_name(classes[start], own_name), own_name)
         start = end
 
 
