@@ -37,3 +37,8 @@ def test_real_geojson_keeps_its_frame_until_qupath_saves_it(shared, read):
     features = json.loads((shared / "data/xenium-explorer-selections/selections.geojson").read_bytes())["features"]
     assert read([dict(reversed(feature.items())) for feature in features]).frame == "xenium"
     assert read([feature | {"id": "eed9a4f6-c4f0-4185-9ccd-fbe220449d00"} for feature in features]).frame is None
+
+
+def test_a_retyped_row_stays_in_its_outline(read):
+    (shape,) = read("Selection,X,Y,Class\né,0,0,Grey\ne\u0301,4,0,grey\né ,0,3,Grey\n", "a.csv").shapes
+    assert (shape.name, shape.geometry.area) == ("Grey", 6)

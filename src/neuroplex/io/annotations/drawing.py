@@ -49,7 +49,7 @@ class Drawing:
             vertex_count += count + shapely.count_coordinates(shape.nucleus)
             limits.check_vertices(vertex_count)
             if count:
-                shapes.append(shape._replace(name=_tidy(shape.name), own_name=_tidy(shape.own_name)))
+                shapes.append(shape._replace(name=tidy_name(shape.name), own_name=tidy_name(shape.own_name)))
             else:
                 skipped += 1
         return cls(path, tuple(shapes), unit, frame, skipped)
@@ -112,7 +112,7 @@ class Drawing:
         return [shape for shape in self.shapes if shape.image in same]
 
 
-def _tidy(name: str) -> str:
+def tidy_name(name: str) -> str:
     """Names that look the same must be one class."""
     return " ".join(unicodedata.normalize("NFC", name).split())
 

@@ -11,7 +11,7 @@ import shapely
 from neuroplex.errors import InputError
 from neuroplex.geometry import Array
 from neuroplex.io.annotations import shapes
-from neuroplex.io.annotations.drawing import Annotation, Drawing
+from neuroplex.io.annotations.drawing import Annotation, Drawing, tidy_name
 from neuroplex.io.annotations.geojson import class_or_name
 from neuroplex.io.annotations.rows import Rows
 
@@ -31,7 +31,7 @@ def _selections(rows: Rows) -> Iterator[Annotation]:
     comment = _NAME_COMMENT.search(rows.preamble)
     name = comment[1].strip(' \t,;"') if comment else ""
     xy, start = rows.xy(), 0
-    row_names, classes = rows.column("selection"), rows.column("class")
+    row_names, classes = (list(map(tidy_name, rows.column(column))) for column in ("selection", "class"))
     if any(row_names) and not all(row_names):
         raise InputError(f"line {rows.lines[row_names.index('')]} names no selection; fill in the Selection column")
     for _, run in groupby(zip(row_names, map(str.casefold, classes), strict=True)):
