@@ -1,4 +1,7 @@
-"""Predict foreground and flow from a standardised nuclear stain."""
+"""The small U-Net that predicts foreground and flow from a standardised nuclear stain."""
+
+import threading
+from importlib.resources import files
 
 import cv2
 import numpy as np
@@ -6,11 +9,22 @@ import numpy as np
 from neuroplex.cells.flow import Prediction
 from neuroplex.geometry import Array
 
+# An OpenCV network keeps its working memory with it, so threads cannot share one.
+_per_thread = threading.local()
+
 
 def predict(standardised: Array) -> Prediction:
-    smooth = cv2.GaussianBlur(standardised, (0, 0), 1.2)
-    near = np.ones((15, 15), np.uint8)
-    inside = smooth - np.maximum(0.45 * cv2.erode(smooth, near) + 0.55 * cv2.dilate(smooth, near), 0.45)
-    depth = cv2.GaussianBlur(cv2.distanceTransform((inside > 0).view(np.uint8), cv2.DIST_L2, 5), (0, 0), 2)
-    slope = np.dstack([cv2.Sobel(depth, cv2.CV_32F, 1, 0) / 8, cv2.Sobel(depth, cv2.CV_32F, 0, 1) / 8])
-    return Prediction(inside, slope / (cv2.magnitude(slope[..., 0], slope[..., 1]) + 0.15)[..., None])
+    """`standardised` is float32 at working resolution, with sides that are multiples of 8."""
+    if not hasattr(_per_thread, "network"):
+        weights = files(__package__).joinpath("nuclei.onnx").read_bytes()
+        _per_thread.network = cv2.dnn.readNetFromONNX(np.frombuffer(weights, np.uint8))
+    _per_thread.network.setInput(standardised[None, None])
+    height, width = standardised.shape
+    # The network works at half size and predicts each of 2 x 2 pixels in a plane of its own.
+    packed = _per_thread.network.forward().reshape(3, 2, 2, height // 2, width // 2)
+    inside, flow_xy = np.empty((height, width), np.float32), np.empty((height, width, 2), np.float32)
+    for down, right in np.ndindex(2, 2):
+        inside[down::2, right::2] = packed[0, down, right]
+        for axis in range(2):
+            flow_xy[down::2, right::2, axis] = packed[1 + axis, down, right]
+    return Prediction(inside, flow_xy)
