@@ -1,39 +1,107 @@
 """The study file: which markers were stained in which cycle, and where each section's scans are."""
 
+import os
+import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationError, model_validator
 
+from neuroplex.errors import InputError
+from neuroplex.key_errors import describe_errors, describe_key, strings_in
 from neuroplex.markers import Role, known_marker, spelling_key
 from neuroplex.settings import CellSettings, ImageSettings, Table
+from neuroplex.tables import read_donors, read_panel, read_text
+
+FILL_IN = "FILL IN"  # marks what a drafted study file leaves to the user
+MIN_PIXEL_UM, MAX_PIXEL_UM = 0.01, 50.0
+
+# The columns of the result tables that are not channels.
+_FIXED_COLUMNS = frozenset(
+    {"cell_id", "profile_id", "label", "x_um", "y_um", "area_um2", "cell_area_um2", "section", "donor", "state"}
+    | {"cell_type", "cell_type_probability", "region", "layer"}
+    | {"plaque_distance_um", "tangle_distance_um", "caa_distance_um"}
+)
+
+
+def _as_text(value: object) -> object:
+    return str(value) if type(value) is int else value.strip() if isinstance(value, str) else value
+
+
+def _folder_name(id_: str) -> str:
+    if not id_ or len(id_.encode()) > 120 or re.search(r'[\x00-\x1f\x7f/\\:*?"<>|]|^\.|\.$', id_):
+        raise ValueError(
+            f"is {id_!r:.80}, which cannot name a results folder. "
+            'Use a short name with none of / \\ : * ? " < > | and no dot at either end.'
+        )
+    return id_
+
+
+def _marker_names(markers: list[str]) -> list[str]:
+    if not markers or not all(markers):
+        raise ValueError("needs a name for every channel. Call an unused one 'blank'.")
+    return markers
+
+
+def _as_annotations(value: object) -> list[object]:
+    return [
+        {"path": each} if isinstance(each, str) else each for each in (value if isinstance(value, list) else [value])
+    ]
+
+
+class Annotation(Table):
+    path: str
+    frame: Literal["image", "xenium"] = "image"
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]  # so that `id = 12` needs no quotes
+PixelSize = Annotated[float, Field(ge=MIN_PIXEL_UM, le=MAX_PIXEL_UM, strict=True)]
+Scene = Annotated[PositiveInt, Field(strict=True)] | str
+Annotations = Annotated[list[Annotation], BeforeValidator(_as_annotations)]  # a lone one needs no list
 
 
 class Cycle(Table):
-    markers: list[str]
+    markers: Annotated[list[Text], AfterValidator(_marker_names)]
     hosts: list[str] = []
     flat_field: str | None = None
     dark_field: str | None = None
 
 
 class Section(Table):
-    id: str
-    donor: str = ""
+    id: Annotated[Text, AfterValidator(_folder_name)]
+    donor: Text = ""  # the id, unless given
     images: list[str] = []
-    scene: PositiveInt | str | list[PositiveInt | str] | None = None
+    scene: Scene | list[Scene] | None = None
     island: PositiveInt | None = None
-    pixel_size_um: PositiveFloat | list[PositiveFloat] | None = None
+    pixel_size_um: PixelSize | list[PixelSize] | None = None
     landmarks: list[str] = []
     xenium: str | None = None
     xenium_alignment: str | None = None
     nuclei: str | None = None
+    regions: Annotations = []
+    labels: Annotations = []
+    boxes: Annotations = []
+    outlines: Annotations = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _donor_defaults_to_id(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.get("donor", "") == "" and isinstance(_as_text(keys.get("id")), str):
+            return {**keys, "donor": keys["id"]}
+        return keys
+
+
+class TypeSettings(Table):
+    model: str | None = None
 
 
 class Comparison(Table):
     by: str
-    reference: str | None = None
+    reference: Text | None = None
     covariates: list[str] = []
 
 
@@ -49,36 +117,190 @@ class Channel:
 
 
 class Study(Table):
-    folder: Path  # where the study file is; not a key of the file
-    name: str = "study"
+    folder: Path = Field(exclude=True)  # where the study file is; not a key of the file
+    name: Text = "study"
     donors: str | None = None
     panel: str | None = None
+    boxes: Annotations = []
     cycles: list[Cycle] = []
     sections: list[Section] = []
     roles: dict[str, Role] = {}
     compare: list[Comparison] = []
     image: ImageSettings = ImageSettings()
     cells: CellSettings = CellSettings()
+    types: TypeSettings = TypeSettings()
 
     @cached_property
     def channels(self) -> list[Channel]:
         """Every channel of every cycle, in the order of the registered image."""
         roles = {spelling_key(name): role for name, role in self.roles.items()}
+        names = iter(_unique_names(self.cycles))
         channels: list[Channel] = []
         for number, cycle in enumerate(self.cycles, start=1):
             for index, spelling in enumerate(cycle.markers):
                 known = known_marker(spelling)
-                repeat = any(earlier.name.casefold() == spelling.casefold() for earlier in channels)
-                name = f"{spelling}_c{number}" if repeat else spelling
-                role = roles.get(spelling_key(spelling), known.role if known else "other")
-                channels.append(Channel(name, known.name if known else spelling_key(spelling), role, number, index))
+                marker = known.name if known else spelling_key(spelling) or spelling
+                role = roles.get(
+                    spelling_key(spelling), roles.get(spelling_key(marker), known.role if known else "other")
+                )
+                channels.append(Channel(next(names), marker, role, number, index))
         return channels
 
+    @cached_property
+    def donor_table(self) -> dict[str, dict[str, str]]:
+        """The `donors` file by donor and column, as text, with "" for a missing value. Raises `InputError`.
+
+        Donors, compared columns and reference levels are spelt as in the study file, whatever their case in the table.
+        """
+        if self.donors is None:
+            return {}
+        donors = {section.donor.casefold(): section.donor for section in self.sections}
+        columns = {name.casefold(): name for each in self.compare for name in (each.by, *each.covariates)}
+        levels = {
+            (each.by.casefold(), each.reference.casefold()): each.reference for each in self.compare if each.reference
+        }
+        return {
+            donors.get(donor.casefold(), donor): {
+                columns.get(column.casefold(), column): levels.get((column.casefold(), value.casefold()), value)
+                for column, value in row.items()
+            }
+            for donor, row in read_donors(self.path(self.donors)).items()
+        }
+
     def path(self, relative: str) -> Path:
-        """Where a path in the study file points."""
-        return self.folder / Path(relative).expanduser()
+        """Where a path in the study file points. One written on Windows works elsewhere too."""
+        return self.folder / os.path.expanduser(relative.replace("\\", "/"))  # noqa: PTH111 (Path's raises on "~x")
+
+
+def _unique_names(cycles: list[Cycle]) -> list[str]:
+    """A name for every channel such that no two columns of the cell table agree, even ignoring case."""
+    taken = set(_FIXED_COLUMNS)
+
+    def take(name: str) -> bool:
+        columns = {name.casefold(), f"{name.casefold()}_nucleus"}
+        free = taken.isdisjoint(columns)
+        taken.update(columns if free else ())
+        return free
+
+    spellings = [(number, marker) for number, cycle in enumerate(cycles, start=1) for marker in cycle.markers]
+    # The user's own spellings go first, so that a repeat of DAPI never displaces a marker called DAPI_c2.
+    kept = [take(marker) for _, marker in spellings]
+    names = []
+    for (number, marker), is_kept in zip(spellings, kept, strict=True):
+        name, attempt = marker if is_kept else f"{marker}_c{number}", 1
+        while not is_kept and not take(name):
+            attempt += 1
+            name = f"{marker}_c{number}_{attempt}"
+        names.append(name)
+    return names
 
 
 def load_study(path: Path) -> Study:
-    """Read and validate a study file. Raises `InputError`."""
-    return Study(folder=path.absolute().parent, **tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    """Read a study file and its panel. Raises one `InputError` that lists what is wrong with them."""
+    keys = _read_toml(path)
+    _refuse(path, _unfinished(keys))
+    try:
+        study = Study.model_validate({**keys, "folder": path.absolute().parent})
+    except ValidationError as error:
+        raise _listing(path, describe_errors(error, Study, keys)) from None
+    if study.panel is not None:
+        _refuse(path, ["`panel` and [[cycles]] both give the markers. Remove one."] if study.cycles else [])
+        study = study.model_copy(update={"cycles": [Cycle(**cycle) for cycle in read_panel(study.path(study.panel))]})
+    _refuse(path, [*_cycle_problems(study), *_section_problems(study)])
+    return study
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the study file, or draft one with `neuroplex init {path}`.")
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path} nests its brackets too deeply to be a study file.") from None
+    except ValueError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1].strip()[:120] if found else ""
+        if "\\" in line:
+            cure = "Write paths with / instead of \\."
+        elif "twice" in str(error) or "overwrite" in str(error):
+            cure = "Give each key once, and start each cycle and section with double brackets, as in [[sections]]."
+        else:
+            cure = 'Text needs straight quotes ("), numbers a decimal point, and lists commas and a closing bracket.'
+        raise InputError(f"{path} is not valid TOML: {error}{f', in `{line}`' if line else ''}. {cure}") from None
+
+
+def _listing(path: Path, problems: list[str]) -> InputError:
+    return InputError("\n".join(f"{path}: {problem}" for problem in problems))
+
+
+def _refuse(path: Path, problems: list[str]) -> None:
+    if problems:
+        raise _listing(path, problems)
+
+
+def _unfinished(keys: dict[str, Any]) -> list[str]:
+    problems = ["`folder` is not a known key. Paths are relative to the study file."] if "folder" in keys else []
+    for location, text in strings_in(keys):
+        if text.startswith(FILL_IN):
+            problems.append(f"{describe_key(location)} still says {text!r}. Replace it.")
+        elif "\0" in text:
+            problems.append(f"{describe_key(location)} contains a null character. Type it again.")
+    return problems
+
+
+def _cycle_problems(study: Study) -> list[str]:
+    problems = []
+    if not study.cycles and not study.sections:
+        problems.append("there are no [[cycles]], `panel` or [[sections]]. Draft them with `neuroplex init FOLDER`.")
+    for number, cycle in enumerate(study.cycles, start=1):
+        if cycle.hosts and len(cycle.hosts) != len(cycle.markers):
+            problems.append(
+                f"cycle {number} has {len(cycle.markers)} markers but {len(cycle.hosts)} hosts. "
+                'Give one host a marker, and "" for a dye.'
+            )
+        own = [channel for channel in study.channels if channel.cycle == number]
+        elsewhere = {channel.marker for channel in study.channels if channel.cycle != number}
+        if elsewhere and not any(channel.role == "nuclear" or channel.marker in elsewhere for channel in own):
+            problems.append(
+                f"cycle {number} has no nuclear stain and no marker in common with another cycle, so it cannot be "
+                f"aligned. Its markers are {', '.join(cycle.markers)}. If one of them stains nuclei, say so under "
+                f'[roles]: "{cycle.markers[0]}" = "nuclear".'
+            )
+    stained = {spelling_key(marker) for cycle in study.cycles for marker in cycle.markers}
+    stained |= {spelling_key(channel.marker) for channel in study.channels}
+    # A Xenium bundle brings channels of its own.
+    if not any(section.xenium for section in study.sections):
+        problems += [
+            f"[roles] names {name!r}, which no cycle has. Spell it as in the panel."
+            for name in study.roles
+            if spelling_key(name) not in stained
+        ]
+    return problems
+
+
+def _section_problems(study: Study) -> list[str]:
+    problems, n_cycles = [], len(study.cycles)
+    first_numbers: dict[str, int] = {}
+    donors: dict[str, str] = {}
+    for number, section in enumerate(study.sections, start=1):
+        # Some file systems ignore case and how an accent is encoded.
+        earlier = first_numbers.setdefault(unicodedata.normalize("NFC", section.id).casefold(), number)
+        if earlier != number:
+            problems.append(f"sections {earlier} and {number} have the same id, {section.id!r}. Rename one.")
+        if (donor := donors.setdefault(section.donor.casefold(), section.donor)) != section.donor and earlier == number:
+            problems.append(f"the donors {donor!r} and {section.donor!r} differ only in case. Spell them alike.")
+        if not any(section.images) and not section.xenium:
+            problems.append(f"section {section.id} has neither `images` nor `xenium`. Name its scans, one a cycle.")
+        if section.images and not n_cycles:
+            problems.append(f"section {section.id} has `images`, but no markers are given. Add [[cycles]] or `panel`.")
+            continue
+        for key, filler in (("images", '""'), ("landmarks", '""'), ("scene", "1"), ("pixel_size_um", "any size")):
+            entries = getattr(section, key)
+            stated = isinstance(entries, list) and (entries or key in ("scene", "pixel_size_um"))
+            if stated and len(entries) != (n_cycles or 1):
+                problems.append(
+                    f"`{key}` of section {section.id} lists {len(entries)}, but the study has {n_cycles} cycles. "
+                    f"Give one entry a cycle, with {filler} for a cycle that has none."
+                )
+    return problems

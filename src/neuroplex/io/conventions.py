@@ -6,8 +6,10 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from neuroplex.errors import InputError
-from neuroplex.geometry import Shape
+from neuroplex.geometry import Array, Shape
 
 SceneChoice = int | str | None
 
@@ -16,6 +18,8 @@ MAX_TILES = 20_000
 MAX_CHANNELS = 200
 MAX_PLANES = 500
 MAX_SIDE_PX = 1_000_000
+# An image with a longer side has been stitched.
+LARGEST_CAMERA_PX = 10_000
 
 _UM_PER_UNIT = {
     spelling: um
@@ -30,6 +34,13 @@ _UM_PER_UNIT = {
     }.items()
     for spelling in spellings.split()
 }
+MS_PER_UNIT = {"min": 6e4, "s": 1e3, "ms": 1.0, "µs": 1e-3, "us": 1e-3}
+
+
+class SeveralScenesError(InputError):
+    def __init__(self, message: str, n_scenes: int = 0) -> None:
+        super().__init__(message)
+        self.n_scenes = n_scenes
 
 
 def um_per(unit: str | None) -> float | None:
@@ -55,7 +66,8 @@ def choose_scene(path: Path, scene: SceneChoice, scenes: Sequence[tuple[str, str
     listing = "; ".join(f"{n} = {name or 'unnamed'} ({about})" for n, (name, about) in enumerate(scenes[:40], start=1))
     if scene is None:
         if len(scenes) > 1:
-            raise InputError(f"{path} holds {len(scenes)} scenes. Set the section's `scene` to one of: {listing}.")
+            message = f"{path} holds {len(scenes)} scenes. Set the section's `scene` to one of: {listing}."
+            raise SeveralScenesError(message, len(scenes))
         return 0
     wanted = str(scene).strip().casefold()
     named = [index for index, (name, _) in enumerate(scenes) if name.strip().casefold() == wanted]
@@ -76,6 +88,11 @@ def describe_scene(shape: Shape, n_channels: int, n_tiles: int = 1) -> str:
 def only_scene(path: Path, scene: SceneChoice, name: str = "") -> None:
     """Refuse a `scene` that a scan of one scene cannot mean."""
     choose_scene(path, scene, [(name, "the only one")])
+
+
+def any_within(positions: Array, reach: Array | float) -> bool:
+    """Whether two of the positions are closer than `reach` on both axes."""
+    return any((np.abs(positions - position) < reach).all(axis=1).sum() > 1 for position in positions)
 
 
 def time_point_notes(path: Path, n_times: int) -> tuple[str, ...]:

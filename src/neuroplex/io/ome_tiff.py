@@ -11,12 +11,10 @@ import numpy as np
 from neuroplex.errors import InputError
 from neuroplex.geometry import Shape
 from neuroplex.io import conventions
-from neuroplex.io.conventions import SceneChoice, damaged, um_per
+from neuroplex.io.conventions import LARGEST_CAMERA_PX, MS_PER_UNIT, SceneChoice, damaged, um_per
 from neuroplex.io.scan import Scan, ScanHeader
 from neuroplex.io.tiff_planes import Stack, TiffScan, all_mapped, series_sizes, series_stack, stack_files
 
-_LARGEST_CAMERA_PX = 10_000
-_MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "µs": 1e-3, "min": 6e4}
 _AUXILIARY_NAME = re.compile(r"\b(label|macro|overview|thumbnail|preview)( image)?$", re.IGNORECASE)
 
 
@@ -64,9 +62,9 @@ class _Image:
 
     def exposures_ms(self) -> tuple[float | None, ...]:
         stated = {
-            int(plane.get("TheC", 0)): float(time) * _MS_PER_UNIT[unit]
+            int(plane.get("TheC", 0)): float(time) * MS_PER_UNIT[unit]
             for plane in self.pixels.iterfind("{*}Plane")
-            if (time := plane.get("ExposureTime")) and (unit := plane.get("ExposureTimeUnit", "s")) in _MS_PER_UNIT
+            if (time := plane.get("ExposureTime")) and (unit := plane.get("ExposureTimeUnit", "s")) in MS_PER_UNIT
         }
         return tuple(stated.get(channel) for channel in range(self.n_channels))
 
@@ -139,7 +137,7 @@ def _chosen(path: Path, images: list[_Image], scene: SceneChoice) -> list[_Image
     if (
         len(images) > 1
         and all(image.shape == first.shape for image in images)
-        and max(first.shape) <= _LARGEST_CAMERA_PX
+        and max(first.shape) <= LARGEST_CAMERA_PX
     ):
         unplaced = [number for number, image in enumerate(images, start=1) if image.position() is None]
         # Converters give raw tiles pyramids too, so only a stated `scene` makes scenes of equal, placed images.

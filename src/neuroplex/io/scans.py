@@ -38,15 +38,21 @@ def open_scan(path: Path, *, scene: SceneChoice = None) -> Scan:
 
     `scene` counts from 1 or is a name. Raises `InputError`.
     """
+    scan = open_part(path, scene, alone=False)
+    _check_header(scan.header)
+    return scan
+
+
+def open_part(path: Path, scene: SceneChoice, *, alone: bool) -> Scan:
+    """With `alone`, a file of a multi-file OME-TIFF gives only its own pixels."""
     try:
         name = scan_format(path)
-        scan: Scan = getattr(import_module(f"neuroplex.io.{name}"), f"open_{name}")(path, scene)
+        reader = getattr(import_module(f"neuroplex.io.{name}"), f"open_{name}")
+        return _GuardedScan(reader(path, scene, alone=alone) if name == "tiff" else reader(path, scene))
     except (NeuroplexError, ImportError):
         raise
     except Exception as error:
         raise unreadable(path, "its header cannot be read", error) from error
-    _check_header(scan.header)
-    return _GuardedScan(scan)
 
 
 def scan_format(path: Path) -> str:
@@ -134,7 +140,7 @@ def _check_positions(header: ScanHeader) -> None:
     step = np.median(np.partition(np.abs(sample[:, None] - positions).max(axis=-1), 1, axis=1)[:, 1])
     distances = np.abs(positions - np.median(positions, axis=0)).max(axis=1)
     far = int(distances.argmax())
-    if distances[far] / step > min(MAX_SIDE_PX / 2 / min(header.tile_shape), 50 + 2 * len(positions)):
+    if distances[far] / step > min(MAX_SIDE_PX / 2 / min(header.tile_shape), 100 + 2 * len(positions)):
         raise InputError(
             f"{path}: the stage position of tile {far + 1} is {distances[far] / step:,.0f} tiles away from the middle "
             f"of the scan. {cure}"

@@ -1,7 +1,9 @@
 """Everything that can be known to be wrong with a study from its files' headers, before any long step."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +12,8 @@ from neuroplex.errors import InputError
 from neuroplex.io.conventions import counted
 from neuroplex.io.scan import Scan, ScanHeader
 from neuroplex.io.scans import open_scan
-from neuroplex.study import Section, Study
+from neuroplex.pipeline.advice import antibody_order_advice, batch_advice, exposure_advice
+from neuroplex.study import MAX_PIXEL_UM, MIN_PIXEL_UM, Section, Study
 
 Setting = TypeVar("Setting")
 
@@ -26,10 +29,17 @@ def check_study(study: Study, sections: Sequence[Section]) -> StudyCheck:
     """Open these sections' scans and review the study. Raises one `InputError` that lists every problem."""
     problems: list[str] = []
     scans = {section.id: _open_cycles(study, section, problems) for section in sections}
+    problems += [*_missing_files(study, sections), *_donor_problems(study, sections)]
     _refuse(problems)
-    advice = [note for cycles in scans.values() for scan in cycles.values() for note in scan.header.notes]
-    disk = {id_: _disk_needed_bytes([scan.header for scan in cycles.values()]) for id_, cycles in scans.items()}
-    return StudyCheck(scans, advice, disk)
+    headers = {id_: {cycle: scan.header for cycle, scan in cycles.items()} for id_, cycles in scans.items()}
+    advice = [
+        *antibody_order_advice(study),
+        *exposure_advice(study, headers),
+        *batch_advice(study),
+        *_reuse_advice(sections, headers),
+        *dict.fromkeys(note for cycles in headers.values() for header in cycles.values() for note in header.notes),
+    ]
+    return StudyCheck(scans, advice, {id_: _disk_needed_bytes([*cycles.values()]) for id_, cycles in headers.items()})
 
 
 def open_section(study: Study, section: Section) -> dict[int, Scan]:
@@ -70,6 +80,11 @@ def _open_cycle(study: Study, section: Section, cycle: int) -> Scan:
     pixel_size_um = _in_cycle(section.pixel_size_um, cycle) or header.pixel_size_um
     if pixel_size_um is None:
         raise InputError(f"{header.path} states no pixel size. Set `pixel_size_um` in the section.")
+    if not MIN_PIXEL_UM <= pixel_size_um <= MAX_PIXEL_UM:
+        raise InputError(
+            f"{header.path} states pixels of {pixel_size_um:.4g} µm, which no microscope has. "
+            "Set `pixel_size_um` in the section."
+        )
     unit_um = pixel_size_um if header.positions_in_px else header.position_unit_um
     scan.header = replace(header, pixel_size_um=pixel_size_um, position_unit_um=unit_um)
     return scan
@@ -77,6 +92,62 @@ def _open_cycle(study: Study, section: Section, cycle: int) -> Scan:
 
 def _in_cycle(setting: list[Setting] | Setting, cycle: int) -> Setting:
     return setting[cycle - 1] if isinstance(setting, list) else setting
+
+
+def _missing_files(study: Study, sections: Sequence[Section]) -> Iterator[str]:
+    named = [("`model` in [types]", study.types.model), *(("`boxes`", each.path) for each in study.boxes)]
+    for number, cycle in enumerate(study.cycles, start=1):
+        named += [(f"`{key}` of cycle {number}", getattr(cycle, key)) for key in ("flat_field", "dark_field")]
+    for section in sections:
+        own = [(key, getattr(section, key)) for key in ("xenium", "xenium_alignment", "nuclei")]
+        own += [("landmarks", name) for name in section.landmarks]
+        own += [
+            (key, each.path) for key in ("regions", "labels", "boxes", "outlines") for each in getattr(section, key)
+        ]
+        named += [(f"`{key}` of section {section.id}", name) for key, name in own]
+    for key, name in named:
+        if name and not os.access(study.path(name), os.R_OK):
+            yield (
+                f"{study.path(name)}, the {key}, does not exist or cannot be read. "
+                "Correct the path, which is relative to the study file."
+            )
+
+
+def _donor_problems(study: Study, sections: Sequence[Section]) -> Iterator[str]:
+    if study.donors is None:
+        if study.compare:
+            yield '[[compare]] needs a table that gives each donor\'s group. Add `donors = "donors.csv"` at the top.'
+        return
+    try:
+        table, path = study.donor_table, study.path(study.donors)
+    except InputError as error:
+        yield str(error)
+        return
+    for section in sections:
+        if section.donor not in table:
+            yield f"{path} has no row for donor {section.donor} of section {section.id}. Add it, or set `donor`."
+    columns = list(next(iter(table.values())))
+    for comparison in study.compare:
+        for name in (comparison.by, *comparison.covariates):
+            if name not in columns:
+                yield f"{path} has no column `{name}`, which [[compare]] uses. Its columns are {', '.join(columns)}."
+        levels = sorted({row[comparison.by] for row in table.values() if row.get(comparison.by)})
+        if comparison.by in columns and comparison.reference is not None and comparison.reference not in levels:
+            yield (
+                f"{path} has no donor whose {comparison.by} is {comparison.reference!r}. "
+                f"Set `reference` to one of {', '.join(levels)}."
+            )
+
+
+def _reuse_advice(sections: Sequence[Section], headers: dict[str, dict[int, ScanHeader]]) -> Iterator[str]:
+    """A path that was pasted and not changed aligns perfectly, so nothing later would notice it."""
+    first_uses: dict[tuple[Path, object, int | None], str] = {}
+    for section in sections:
+        for cycle, header in headers[section.id].items():
+            use = f"section {section.id}, cycle {cycle}"
+            first = first_uses.setdefault((header.path, _in_cycle(section.scene, cycle), section.island), use)
+            if first != use:
+                yield f"{header.path} is the scan of both {first} and {use}. Check `images`, `scene` and `island`."
 
 
 def _disk_needed_bytes(headers: list[ScanHeader]) -> int:

@@ -1,0 +1,159 @@
+"""The panel and the donor table, as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from neuroplex.errors import InputError
+from neuroplex.markers import spelling_key
+
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_ROWS = 50
+_MAX_TEXT_BYTES = 20 * 2**20
+_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "-", "–", "—"}
+
+_PANEL_COLUMNS = {
+    "cycle": ("cycle", "cycle number", "round"),
+    "marker": ("marker", "marker name", "target", "antibody"),
+    "host": ("host", "host species", "species"),
+    "channel": ("channel", "channel number"),
+    "flat_field": ("flat field",),
+    "dark_field": ("dark field",),
+}
+
+
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]
+
+
+def read_text(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Correct the path.")
+        if path.stat().st_size > _MAX_TEXT_BYTES:
+            raise InputError(f"{path} is too large to be a study file or one of its tables. Correct the path.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened: {error.strerror}. Check its path and permissions.") from None
+
+
+def read_rows(path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> list[Row]:
+    """The rows under the first line that has the required columns, without empty rows and stray spaces.
+
+    `columns` gives the headings that each of our names may have, the preferred first. Other headings stay as they are.
+    """
+    text = read_text(path)
+    for separator in _SEPARATORS:
+        lines = _split(path, text, separator)
+        for at, (_, headings) in enumerate(lines[:_MAX_TITLE_ROWS]):
+            names = _column_names(headings, columns)
+            if set(required) <= set(names):
+                return _rows(path, names, [line for line in lines[at + 1 :] if line[1] != headings])
+    first_line = text.strip().partition("\n")[0][:100]
+    wanted = " and ".join(f"`{name}`" for name in required)
+    raise InputError(f"{path} has no heading row with {wanted}; it starts with {first_line!r}. Add such a row.")
+
+
+def _split(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        lines = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from None
+    return [(number, cells) for number, cells in lines if any(cells) and not _is_comment(cells)]
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not any(cells[1:])
+
+
+def _column_names(headings: list[str], columns: Mapping[str, Sequence[str]]) -> list[str]:
+    names, keys = list(headings), [spelling_key(heading) for heading in headings]
+    for name, spellings in columns.items():
+        if key := next((key for key in map(spelling_key, spellings) if key in keys), None):
+            names = [name if each == key else old for old, each in zip(names, keys, strict=True)]
+    return names
+
+
+def _rows(path: Path, names: list[str], lines: list[tuple[int, list[str]]]) -> list[Row]:
+    folded = [name.casefold() for name in names]
+    if repeated := [name for name in names if name and folded.count(name.casefold()) > 1]:
+        raise InputError(f"{path} has two columns named `{repeated[0]}`. Rename or remove one.")
+    rows = []
+    for number, cells in lines:
+        if any(cells[len(names) :]):
+            raise InputError(
+                f"{path}, line {number}, has more values than there are headings. "
+                "Put quotes round a value that contains the separator."
+            )
+        padded = cells + [""] * len(names)
+        rows.append(Row(number, {name: cell for name, cell in zip(names, padded, strict=False) if name}))
+    if not rows:
+        raise InputError(f"{path} has headings but no rows. Fill it in.")
+    return rows
+
+
+def read_panel(path: Path) -> list[dict[str, Any]]:
+    """One entry a cycle, with the keys of the study file's `[[cycles]]`."""
+    cycles: dict[int, list[dict[str, str]]] = {}
+    cycle = None
+    for line, cells in read_rows(path, _PANEL_COLUMNS, ("cycle", "marker")):
+        if not cells["cycle"] and not cells["marker"]:
+            continue
+        # An empty cycle is a merged cell, and continues the one above.
+        if cells["cycle"] or cycle is None:
+            cycle = _whole_number(cells["cycle"])
+        if cycle is None:
+            raise InputError(f"{path}, line {line}: the cycle is {cells['cycle']!r}. Give its number, such as 1.")
+        if not cells["marker"]:
+            raise InputError(f"{path}, line {line}, has no marker. Name every channel, even an unused one ('blank').")
+        cycles.setdefault(cycle, []).append(cells)
+    numbers = sorted(cycles)
+    if not numbers or numbers[0] > 1 or numbers[-1] - numbers[0] >= len(numbers):
+        raise InputError(f"{path} has the cycles {numbers}. Number them from 1, with no gaps.")
+    return [_cycle(cycles[number]) for number in numbers]
+
+
+def _cycle(rows: list[dict[str, str]]) -> dict[str, Any]:
+    # A column of wavelengths or filter names says nothing of the order in the file.
+    places = [_whole_number(row.get("channel", "")) for row in rows]
+    if all(place is not None and place < 300 for place in places):
+        rows = sorted(rows, key=lambda row: _whole_number(row["channel"]) or 0)
+    hosts = [_value(row.get("host", "")) for row in rows]
+    fields = {key: row[key] for row in rows for key in ("flat_field", "dark_field") if row.get(key)}
+    return {"markers": [row["marker"] for row in rows], "hosts": hosts if any(hosts) else [], **fields}
+
+
+def read_donors(path: Path) -> dict[str, dict[str, str]]:
+    """Each donor's other columns, as text. A missing value is empty."""
+    donors: dict[str, dict[str, str]] = {}
+    first_lines: dict[str, int] = {}
+    spellings: dict[tuple[str, str], str] = {}
+    for line, cells in read_rows(path, {"donor": ("donor", "donor id")}, ("donor",)):
+        donor = cells.pop("donor")
+        if not donor:
+            raise InputError(f"{path}, line {line}, names no donor. Fill it in, or remove the line.")
+        if (earlier := first_lines.setdefault(donor.casefold(), line)) != line:
+            raise InputError(f"{path} lists donor {donor} on lines {earlier} and {line}. Keep one row a donor.")
+        values = {column: _value(cell) for column, cell in cells.items()}
+        # `AD` and `ad` are one group.
+        donors[donor] = {key: spellings.setdefault((key, value.casefold()), value) for key, value in values.items()}
+    return donors
+
+
+def _value(cell: str) -> str:
+    if cell.casefold() in _NO_VALUE:
+        return ""
+    # A decimal comma, unless it could as well be a thousands separator.
+    return cell.replace(",", ".") if re.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))", cell) else cell
+
+
+def _whole_number(cell: str) -> int | None:
+    found = re.fullmatch(r"(?:cycle|round|channel|ch|c|r)?[ _]?(\d{1,6})(?:[.,]0+)?", cell, re.IGNORECASE)
+    return int(found[1]) if found else None
