@@ -1,0 +1,71 @@
+"""Simulated sections on disk, with a study file that runs them.
+
+A study of one small section whose second cycle is upside down:
+
+    plan = SectionPlan(seed=7, panel=CORTEX_PANEL[:2], motions={2: Motion(degrees=180)})
+    study_path = simulate_section(folder, plan)
+"""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from neuroplex.simulate.plan import SectionPlan
+from neuroplex.simulate.scans import write_scan
+from neuroplex.simulate.truth import write_truth
+from neuroplex.tasks import TaskMap, in_turn
+
+# Plausible for these antibodies, with no species twice in a cycle.
+_HOSTS = {
+    "chicken": ("MAP2", "GFAP"),
+    "rabbit": ("NRGN", "GAD1/2", "TMEM119", "PHF", "CD31"),
+    "mouse": ("CNP", "4G8", "Aβ1-40"),
+    "goat": ("IBA1", "APOE"),
+    "guinea pig": ("PVALB",),
+    "rat": ("CD74",),
+}
+
+
+def simulate_section(folder: Path, plan: SectionPlan, *, run: TaskMap = in_turn) -> Path:
+    """Write `raw/<id>_c<cycle>.ome.tif`, `truth/<id>/` and a study file for this section, and return that file."""
+    write_sections(folder, [plan], run=run)
+    return write_study(folder, [plan], name="simulated")
+
+
+def write_sections(folder: Path, plans: Sequence[SectionPlan], *, run: TaskMap = in_turn) -> None:
+    (folder / "raw").mkdir(parents=True, exist_ok=True)
+    scans = [(plan, cycle) for plan in plans for cycle in plan.cycles]
+    run(partial(_write_cycle, folder), scans, "Simulating scans")
+
+
+def _write_cycle(folder: Path, scan: tuple[SectionPlan, int]) -> None:
+    plan, cycle = scan
+    write_scan(folder / _scan_name(plan, cycle), plan, cycle)
+    if cycle == 1:  # while this section's cells are still cached
+        write_truth(folder / "truth" / plan.id, plan)
+
+
+def _scan_name(plan: SectionPlan, cycle: int) -> str:
+    return f"raw/{plan.id}_c{cycle}.ome.tif"
+
+
+def write_study(folder: Path, plans: Sequence[SectionPlan], *, name: str, by_diagnosis: bool = False) -> Path:
+    """Write `study.toml` for sections that share a panel. `by_diagnosis` compares the groups in `donors.csv`."""
+    host = {marker: species for species, markers in _HOSTS.items() for marker in markers}
+    tables = [_keys(name=name, donors="donors.csv") if by_diagnosis else _keys(name=name)]
+    for markers in plans[0].panel:
+        tables.append("[[cycles]]\n" + _keys(markers=markers, hosts=[host.get(marker, "") for marker in markers]))
+    for plan in plans:
+        images = [_scan_name(plan, cycle) for cycle in plan.cycles]
+        tables.append("[[sections]]\n" + _keys(id=plan.id, donor=plan.donor or plan.id, images=images))
+    if by_diagnosis:
+        tables.append("[[compare]]\n" + _keys(by="diagnosis", reference="CTRL"))
+    path = folder / "study.toml"
+    path.write_text("\n".join(tables), encoding="utf-8")
+    return path
+
+
+def _keys(**values: str | Sequence[str]) -> str:
+    """Lines of TOML, which spells strings and their lists as JSON does."""
+    return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items())
