@@ -40,7 +40,7 @@ class Defect:
         cos, sin = heading(np.radians(self.degrees)).tolist()
         x_um, y_um = x_um - self.centre_xy_um[0], y_um - self.centre_xy_um[1]
         along, across = (x_um * cos + y_um * sin) / self.radii_um[0], (y_um * cos - x_um * sin) / self.radii_um[1]
-        around = np.arctan2(across, along)
+        around = np.arctan2(across * self.radii_um[1], along * self.radii_um[0])
         edge = 1 + 0.1 * np.sin(3 * around + 1) + 0.05 * np.sin(7 * around) + 0.02 * np.sin(19 * around)
         softness_um = 12 if self.kind == "blurred" else 1.5
         cover: Array = np.clip(0.5 + (edge - np.hypot(along, across)) * min(self.radii_um) / softness_um, 0, 1)

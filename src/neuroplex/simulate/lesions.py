@@ -23,7 +23,7 @@ def lesions_in(patch: Patch) -> list[Lesion]:
     rng = patch.generator("lesions")
     lesions = []
     for centre_um in patch.scatter(rng, grey_per_mm2=45 * patch.tissue.pathology, white_per_mm2=0):
-        outline_um = blob(rng, centre_um, rng.uniform(9, 24), roughness=0.11)[0]
+        outline_um = blob(rng, centre_um, rng.uniform(9, 24), roughness=0.14)[0]
         subtype = str(rng.choice(["diffuse", "compact", "neuritic"]))
         if patch.tissue.depth(outline_um).min() > 0:
             lesions.append(Lesion("plaque", subtype, centre_um, outline_um, int(rng.integers(2**62))))
@@ -44,12 +44,11 @@ def lesion_shapes(lesion: Lesion) -> Iterator[Shape]:
         return
     radius_um = float(np.hypot(*(lesion.outline_um - lesion.centre_um).T).mean())
     for marker, share in {"4G8": 1.0, "APOE": 0.6, "Aβ1-40": 0.15 if lesion.subtype == "diffuse" else 0.5}.items():
-        yield Shape(marker, "body", outline_um, 0.2 * level * share)
-        yield Shape(marker, "haze", outline_um, 0.25 * level * share)
-    for angle in rng.uniform(0, 2 * np.pi, 14):
-        clump_um = lesion.centre_um + radius_um * rng.uniform(0.2, 0.75) * heading(angle)
-        clump = blob(rng, clump_um, radius_um * rng.uniform(0.1, 0.25), roughness=0.2)
-        yield Shape("4G8", "body", clump, level * rng.uniform(0.25, 0.55))
+        yield Shape(marker, "haze", outline_um, 0.3 * level * share)
+    for angle in rng.uniform(0, 2 * np.pi, 22):
+        clump_um = lesion.centre_um + radius_um * rng.uniform(0.2, 0.85) * heading(angle)
+        clump = blob(rng, clump_um, radius_um * rng.uniform(0.07, 0.2), roughness=0.2)
+        yield Shape("4G8", "body", clump, level * rng.uniform(0.12, 0.45))
     if lesion.subtype != "diffuse":
         core_um = blob(rng, lesion.centre_um, 0.33 * radius_um, roughness=0.12)
         for marker, share in {"4G8": 1.4, "APOE": 0.8, "Aβ1-40": 1.0}.items():

@@ -42,7 +42,8 @@ class Microscope:
     @property
     def stage_positions_um(self) -> Array:
         """What the stage reports."""
-        return self.nominal_corners_um @ np.transpose(self.stage_axes) + np.array(_STAGE_HOME_UM)
+        positions_um: Array = self.nominal_corners_um @ np.transpose(self.stage_axes) + _STAGE_HOME_UM
+        return positions_um
 
     def true_corners_um(self, rng: np.random.Generator) -> Array:
         """Where the stage really takes each tile."""

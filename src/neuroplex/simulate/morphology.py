@@ -9,7 +9,7 @@ from neuroplex.geometry import Array
 from neuroplex.simulate.cells import SOMA_PER_NUCLEUS, Cell
 from neuroplex.simulate.shapes import Shape, blob, branch, dots, heading, wander
 
-_DAPI = {"neuron": 0.5, "astrocyte": 0.65, "microglia": 1.15, "oligodendrocyte": 1.35, "vascular": 0.9}
+_DAPI = {"neuron": 0.5, "astrocyte": 0.65, "microglia": 1.05, "oligodendrocyte": 1.2, "vascular": 0.9}
 _EXPRESSION = {
     "excitatory": {"MAP2": 1.0, "NRGN": 1.0},
     "inhibitory": {"MAP2": 0.7, "GAD1/2": 1.0},
@@ -38,7 +38,7 @@ def cell_shapes(cell: Cell) -> Iterator[Shape]:
     rng = np.random.default_rng(cell.seed)
     yield from _nucleus(rng, cell)
     soma_um, processes = _BODIES[cell.cell_type](rng, cell)
-    yield Shape("shadow", "body", soma_um, 0.45)
+    yield Shape("shadow", "body", soma_um, 0.35)
     vigour = rng.lognormal(0, 0.22)
     for marker, typical in _EXPRESSION[cell.subtype].items():
         level = typical * vigour * rng.lognormal(0, 0.2)
@@ -46,7 +46,6 @@ def cell_shapes(cell: Cell) -> Iterator[Shape]:
         yield Shape(marker, "body", cell.nucleus_um[None], level * _OVER_NUCLEUS.get(marker, 0.3), on_top=True)
         for paths_um, width_um, share in processes:
             yield Shape(marker, "fibres", paths_um, level * share * _IN_PROCESSES.get(marker, 1), width_um)
-        yield Shape(marker, "haze", soma_um, 0.15 * level)
     if rng.random() < (0.55 if cell.cell_type == "neuron" else 0.06):
         pole_um = cell.centre_um + 1.3 * cell.radius_um * heading(rng.uniform(0, np.pi))
         for _ in range(2):
@@ -59,13 +58,13 @@ def _nucleus(rng: np.random.Generator, cell: Cell) -> Iterator[Shape]:
     outline_um = cell.nucleus_um[None]
     yield Shape("shadow", "body", outline_um, 1.0)
     # Some nuclei lie mostly above or below the focal plane.
-    sharpness = rng.uniform(0.45, 0.7) if rng.random() < 0.2 else 0.85
+    sharpness = rng.uniform(0.35, 0.7) if rng.random() < 0.25 else 1.0
     yield Shape("DAPI", "body", outline_um, level * sharpness)
     yield Shape("DAPI", "haze", outline_um, level * (1 - sharpness))
     count = rng.integers(4, 11)
     towards_um = rng.permutation(cell.nucleus_um)[:count] - cell.centre_um
     chromatin_um = cell.centre_um + towards_um * 0.85 * np.sqrt(rng.random((count, 1)))
-    yield Shape("DAPI", "fibres", dots(chromatin_um), 0.45 * sharpness, 1.0)
+    yield Shape("DAPI", "fibres", dots(chromatin_um), 0.6 * sharpness, 1.1)
     if cell.cell_type == "neuron":
         # A nucleolus holds little DNA, and is ringed by dense chromatin.
         nucleolus_um = cell.centre_um + rng.normal(0, 0.18 * cell.radius_um, 2)
@@ -92,7 +91,7 @@ def _soma(cell: Cell, rim_um: float, angles: Array, peaks_um: Array | float) -> 
 
 
 def _spokes(rng: np.random.Generator, count: int, first: float) -> Array:
-    return first + (np.arange(count) + rng.uniform(-0.3, 0.3, count)) * 2 * np.pi / count
+    return first + (np.arange(count) + rng.uniform(-0.45, 0.45, count)) * 2 * np.pi / count
 
 
 def _neuron(rng: np.random.Generator, cell: Cell) -> tuple[Array, list[_Processes]]:
@@ -111,8 +110,8 @@ def _neuron(rng: np.random.Generator, cell: Cell) -> tuple[Array, list[_Processe
 
 
 def _astrocyte(rng: np.random.Generator, cell: Cell) -> tuple[Array, list[_Processes]]:
-    angles = _spokes(rng, int(rng.integers(4, 9)), cell.angle)
-    soma_um, tips_um = _soma(cell, 0.7, angles, rng.uniform(1, 3.5, len(angles)))
+    angles = _spokes(rng, int(rng.integers(3, 8)), cell.angle)
+    soma_um, tips_um = _soma(cell, 0.4, angles, rng.uniform(0.8, 3.5, len(angles)))
     trunks_um = wander(rng, tips_um, angles, 15, turn=0.2)
     branches_um = branch(rng, trunks_um, 16, turn=0.25)
     twigs_um = branch(rng, branches_um, 8, turn=0.35)
@@ -127,13 +126,13 @@ def _microglia(rng: np.random.Generator, cell: Cell) -> tuple[Array, list[_Proce
     angles = _spokes(rng, int(rng.integers(2, 6)), cell.angle)
     soma_um, tips_um = _soma(cell, 0.8, angles, rng.uniform(1, 3.5, len(angles)))
     reach = 0.65 if cell.subtype == "CD74-high" else 1
-    trunks_um = wander(rng, tips_um, angles, 14 * reach, turn=0.45)
-    branches_um = branch(rng, trunks_um, 13 * reach, turn=0.6)
+    trunks_um = wander(rng, tips_um, angles, 15 * reach, turn=0.35)
+    branches_um = branch(rng, trunks_um, 14 * reach, turn=0.5)
     twigs_um = branch(rng, branches_um, 8 * reach, turn=0.7)
     return soma_um, [
-        _Processes(trunks_um, 0.9 / reach, 0.7),
-        _Processes(branches_um, 0.6, 0.6),
-        _Processes(twigs_um, 0.45, 0.45),
+        _Processes(trunks_um, 0.9 / reach, 0.85),
+        _Processes(branches_um, 0.6, 0.75),
+        _Processes(twigs_um, 0.45, 0.55),
     ]
 
 

@@ -28,12 +28,13 @@ _FIBRES = (
     _Fibres({"MAP2": 0.45, "NRGN": 0.15}, 700, 0, 70, 1.4, 0.08, _RADIAL, 0.12),
     _Fibres({"MAP2": 0.35}, 9000, 100, 20, 0.7),
     _Fibres({"CNP": 0.5}, 900, 300, 60, 0.9, 0.1, _RADIAL, 0.15),
-    _Fibres({"CNP": 0.4}, 2500, 6000, 28, 0.7),
-    _Fibres({"CNP": 0.6}, 0, 9000, 60, 0.9, 0.1, 0.0, 0.25),
+    _Fibres({"CNP": 0.45}, 4500, 5000, 22, 0.7, 0.35),
+    _Fibres({"CNP": 0.6}, 0, 7000, 60, 0.9, 0.16, 0.0, 0.25),
     _Fibres({"GAD1/2": 0.5}, 14000, 300, 0, 0.8),
     _Fibres({"PVALB": 0.25}, 1500, 200, 16, 0.5, 0.4),
     _Fibres({"GFAP": 0.35}, 900, 4000, 28, 0.55),
-    _Fibres({"IBA1": 0.35, "TMEM119": 0.45}, 650, 700, 10, 0.55, 0.6, branched=True),
+    _Fibres({"IBA1": 0.5, "TMEM119": 0.6}, 1300, 1300, 10, 0.55, 0.6, branched=True),
+    _Fibres({"IBA1": 0.4, "TMEM119": 0.4}, 3000, 3000, 0, 0.7),
     _Fibres({"lipofuscin": 0.6}, 500, 250, 0, 0.9),
 )
 _SHADES = (0.45, 0.8, 1.3)
@@ -59,4 +60,4 @@ def neuropil_shapes(patch: Patch) -> Iterator[Shape]:
                 yield Shape(stain, "fibres", some_um, level * shade, fibres.width_um)
     # Glancing cuts of nuclei, too faint to count as cells.
     for centre_um in patch.scatter(rng, grey_per_mm2=220, white_per_mm2=300):
-        yield Shape("DAPI", "haze", blob(rng, centre_um, rng.uniform(2, 4), aspect=1.3), rng.uniform(0.03, 0.13))
+        yield Shape("DAPI", "haze", blob(rng, centre_um, rng.uniform(2, 4), aspect=1.3), rng.uniform(0.04, 0.18))

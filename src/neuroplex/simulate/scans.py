@@ -71,7 +71,7 @@ def _channels(plan: SectionPlan, cycle: int, window: Box) -> list[Array]:
     view = View(plan.tissue, plan.staining, box, pixel_size_um)
     channels = []
     for marker in plan.panel[cycle - 1]:
-        light = view.signal(marker, cycle) + view.background(marker)
+        light = view.light(marker, cycle)
         for carried in plan.carry_over:
             if carried.target == marker:
                 light += carried.fraction * view.signal(carried.source)

@@ -11,7 +11,7 @@ from neuroplex.geometry import Array, Box, px_from_um
 # Shapes of one part hide each other, and the parts add up. Bodies are grainy; haze is out of the focal plane.
 Part = Literal["body", "fibres", "haze"]
 
-MAX_LEVEL = 3.0
+_MAX_LEVEL = 3.0
 _SUBPIXEL_BITS = 4
 # OpenCV's smooth edges fall outside a shape, by this much on each side.
 _EDGE_PX = 0.65
@@ -92,16 +92,16 @@ def draw(shapes: Iterable[Shape], window: Box, pixel_size_um: float) -> Array:
     for shape in sorted(shapes, key=lambda shape: (shape.on_top, shape.level)):
         paths_px = px_from_um(shape.paths_um, pixel_size_um)
         if not shape.width_um:
-            outward = paths_px - paths_px.mean(axis=1, keepdims=True)
-            paths_px -= _EDGE_PX * outward / np.linalg.norm(outward, axis=-1, keepdims=True)
+            outward = paths_px - paths_px.sum(axis=1, keepdims=True) / paths_px.shape[1]
+            paths_px -= outward * (_EDGE_PX / np.hypot(outward[..., :1], outward[..., 1:]))
         paths = list(np.rint(paths_px * 2**_SUBPIXEL_BITS).astype(np.int32) - corner)
-        grey = min(shape.level / MAX_LEVEL, 1) * 255
+        grey = min(shape.level / _MAX_LEVEL, 1) * 255
         if shape.width_um:
             thickness, dimming = _pen(shape.width_um / pixel_size_um)
             cv2.polylines(canvas, paths, False, min(grey * dimming, 255), thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
         else:
             cv2.fillPoly(canvas, paths, grey, cv2.LINE_AA, _SUBPIXEL_BITS)
-    return canvas.astype(np.float32) * (MAX_LEVEL / 255)
+    return np.multiply(canvas, _MAX_LEVEL / 255, dtype=np.float32)
 
 
 def _pen(width_px: float) -> tuple[int, float]:

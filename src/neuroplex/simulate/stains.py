@@ -20,7 +20,7 @@ from neuroplex.simulate.tissue import Patch, Tissue, patches_near, whiteness
 from neuroplex.simulate.vessels import vessel_shapes, vessels_in
 
 _HAZE_UM = 1.5
-_OPTICAL_BLUR_UM = 0.3
+_OPTICAL_BLUR_UM = 0.33
 
 
 class _Antibody(NamedTuple):
@@ -31,13 +31,13 @@ class _Antibody(NamedTuple):
 
 
 ANTIBODIES = {
-    "DAPI": _Antibody(5000, 0.08),
+    "DAPI": _Antibody(4200, 0.2),
     "MAP2": _Antibody(3500, 0.25, 0.14, 0.01),
     "NRGN": _Antibody(2200, 0.4, 0.2, 0.02),
     "CNP": _Antibody(3000, 0.25, 0.05, 0.3),
     "GAD1/2": _Antibody(1600, 0.6, 0.15, 0.0),
-    "GFAP": _Antibody(4500, 0.18, 0.01, 0.08),
-    "IBA1": _Antibody(1700, 0.8),
+    "GFAP": _Antibody(4000, 0.28, 0.03, 0.12),
+    "IBA1": _Antibody(1400, 1.1),
     "CD74": _Antibody(1600, 0.65),
     "PVALB": _Antibody(2200, 0.35, 0.08, 0.02),
     "TMEM119": _Antibody(1300, 0.7),
@@ -65,7 +65,7 @@ class View:
 
     def __init__(self, tissue: Tissue, staining: Staining, window: Box, pixel_size_um: float) -> None:
         self._tissue, self._staining, self._pixel_size_um = tissue, staining, pixel_size_um
-        self._box = window.grown(int(4 * _HAZE_UM / pixel_size_um) + 2)  # so that blurs see past the edge
+        self._box = window.grown(int(3 * _HAZE_UM / pixel_size_um) + 4)  # so that blurs see past the edge
         self._inner = window.within(self._box).slices
         x_um = um_from_px(np.arange(self._box.left, self._box.right), pixel_size_um)
         y_um = um_from_px(np.arange(self._box.top, self._box.bottom), pixel_size_um)
@@ -77,42 +77,59 @@ class View:
         self._white = whiteness(below_um / tissue.cortex_um)
         self._glia_limitans = np.clip(1 - below_um / 14, 0, 1)
         self._open = 1 - 0.4 * self._blurred(self._drawn("shadow", "body"), 0.5)
-        mottle = 0.045 * self._noise("fine", 1.1) + 0.04 * self._noise("medium", 4) + 0.04 * self._noise("coarse", 27)
-        self._glow = (1 + mottle) * (0.5 + 0.5 * self._open) * (1 + 0.15 * self._white)
+        medium = self._noise("medium", 4)
+        self._in_plane = np.clip(0.7 + 0.25 * medium, 0.2, 1)  # fibres dip in and out of focus
+        mottle = 0.05 * self._noise("fine", 1.1) + 0.03 * medium + 0.04 * self._noise("coarse", 27)
+        self._glow = (1 + mottle) * (0.6 + 0.4 * self._open) * (1 + 0.15 * self._white)
         self._lipofuscin = self._drawn("lipofuscin", "fibres") * staining.lipofuscin
 
-    def signal(self, marker: str, cycle: int = 1) -> Array:
-        """What is specifically bound to a marker."""
+    def light(self, marker: str, cycle: int = 1) -> Array:
+        """All that a marker's channel shows."""
+        return self._seen(self._bound(marker, cycle) + self._background(marker))
+
+    def signal(self, marker: str) -> Array:
+        """Only what is specifically bound to a marker."""
+        return self._seen(self._bound(marker, 1))
+
+    def _bound(self, marker: str, cycle: int) -> Array:
         antibody = ANTIBODIES[marker]
-        grain = self._noise(marker, 1.0)
-        level = self._drawn(marker, "body") * (1 + 0.13 * grain)
-        level += self._drawn(marker, "fibres") * (1 + 0.22 * grain)
-        level += self._blurred(self._drawn(marker, "haze"), _HAZE_UM)
+        body, fibres = self._drawn(marker, "body"), self._drawn(marker, "fibres")
+        sharp = fibres if marker == "DAPI" else fibres * self._in_plane
+        level = body + sharp
         if antibody.grey_neuropil:
             neuropil = antibody.grey_neuropil + (antibody.white_neuropil - antibody.grey_neuropil) * self._white
-            level += neuropil * (1 + 0.3 * grain) * (2.5 * self._open - 1.5)
+            level += neuropil * (2.5 * self._open - 1.5)
         if marker == "GFAP":
-            level += 0.6 * self._glia_limitans * (1 + 0.3 * grain)
+            level += 0.6 * self._glia_limitans
+        level *= 1 + 0.18 * self._noise(marker, 1.0)
+        # The tissue's thickness gives everything a halo.
+        level += self._hazy(self._drawn(marker, "haze") + 0.25 * body + (fibres - 0.7 * sharp))
         fading = self._staining.dapi_kept ** (cycle - 1) if marker == "DAPI" else 1.0
-        return self._seen(level, antibody.counts * self._staining.gain * self._luck("gain", marker) * fading)
+        bound: Array = level * (antibody.counts * self._staining.gain * self._luck("gain", marker) * fading)
+        return bound
 
-    def background(self, marker: str) -> Array:
-        """What the marker's channel shows with no specific staining at all."""
+    def _background(self, marker: str) -> Array:
         antibody = ANTIBODIES[marker]
-        counts = antibody.counts * antibody.background * self._staining.background * self._luck("background", marker)
+        glow = antibody.background * self._staining.background * self._luck("background", marker)
         granules = 0.06 if marker == "DAPI" else 0.3 + 0.6 * antibody.background
-        light = counts * self._glow + antibody.counts * granules * self._lipofuscin
-        return self._seen(light, 1.0)
+        background: Array = antibody.counts * glow * self._glow + antibody.counts * granules * self._lipofuscin
+        return background
 
     def _luck(self, what: str, marker: str) -> float:
         return generator(self._tissue.seed, what, marker).lognormal(0, self._staining.spread)
 
-    def _seen(self, level: Array, counts: float) -> Array:
-        seen: Array = self._blurred(level * self._inside, _OPTICAL_BLUR_UM)[self._inner] * counts
-        return seen
+    def _seen(self, counts: Array) -> Array:
+        return self._blurred(counts * self._inside, _OPTICAL_BLUR_UM)[self._inner]
 
     def _blurred(self, image: Array, sigma_um: float) -> Array:
-        return cv2.GaussianBlur(image, (0, 0), sigma_um / self._pixel_size_um)
+        sigma_px = sigma_um / self._pixel_size_um
+        size = 2 * round(3 * sigma_px) + 1
+        return cv2.GaussianBlur(image, (size, size), sigma_px)
+
+    def _hazy(self, image: Array) -> Array:
+        # Two boxes are near enough to a Gaussian, and faster at this width.
+        size = 2 * round(1.2 * _HAZE_UM / self._pixel_size_um) + 1
+        return cv2.blur(cv2.blur(image, (size, size)), (size, size))
 
     def _noise(self, name: str, scale_um: float) -> Array:
         return smooth_noise(self._tissue.seed, name, self._box, self._pixel_size_um, scale_um=scale_um)
