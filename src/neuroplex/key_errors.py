@@ -77,7 +77,7 @@ def _in_data(location: Location, data: Any) -> Location:
     for part in location:
         if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
             steps.append(part)
-            data = data[part]
+            data = data[part]  # type: ignore[index]
     return tuple(steps)
 
 

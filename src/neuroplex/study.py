@@ -1,5 +1,7 @@
 """The study file: which markers were stained in which cycle, and where each section's scans are."""
 
+# ruff: noqa: RUF012 (pydantic copies each default)
+
 import os
 import re
 import tomllib
@@ -55,7 +57,7 @@ def _as_annotations(value: object) -> list[object]:
 
 class Annotation(Table):
     path: str
-    frame: Literal["image", "xenium"] = "image"
+    frame: Literal["image", "xenium"] | None = None  # None: the frame that the file's format implies, else the image
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]  # so that `id = 12` needs no quotes

@@ -1,7 +1,6 @@
 """File names that say where a tile belongs, as in `{channel}_z{z}_r{row}_c{column}.tif`."""
 
 import glob
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -65,12 +64,17 @@ def infer_pattern(names: Sequence[str]) -> str | None:
         return None
     if len(known) == 1:
         return known[0]
-    prefix = os.path.commonprefix(known)
-    suffix = os.path.commonprefix([template[len(prefix) :][::-1] for template in known])[::-1]
+    prefix = _common_start(known)
+    suffix = _common_start([template[len(prefix) :][::-1] for template in known])[::-1]
     # A channel's name is a whole word, though its neighbours may begin or end alike.
     prefix, suffix = re.sub(r"[^\W_]*$", "", prefix, count=1), re.sub(r"^[^\W_]*", "", suffix)
     pattern = f"{prefix}{{channel}}{suffix}"
     return pattern if pattern.count("{") == known[0].count("{") + 1 else None
+
+
+def _common_start(texts: list[str]) -> str:
+    first, last = min(texts), max(texts)
+    return first[: next((at for at, letter in enumerate(first) if letter != last[at]), len(first))]
 
 
 def grid_template(name: str) -> str | None:

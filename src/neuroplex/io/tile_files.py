@@ -140,7 +140,7 @@ def _from_names(path: Path, matches: dict[Path, dict[str, str]], scene: SceneCho
         )
     elif header.n_tiles > 1 and not np.ptp(header.positions_xy, axis=0).any():
         raise InputError(
-            f"{path}: {first.name} and the files beside it state no stage positions that differ. Give a pattern such as "
+            f"{path}: {first.name} and the files beside it all have one stage position, or none. Give a pattern like "
             '"{channel}_r{row}_c{column}.tif" in `images`, or put a TileConfiguration.txt beside the tiles.'
         )
     scan.header = header

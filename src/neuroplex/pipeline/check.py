@@ -67,7 +67,8 @@ def _open_cycles(study: Study, section: Section, problems: list[str]) -> dict[in
 
 
 def _open_cycle(study: Study, section: Section, cycle: int) -> Scan:
-    scan = open_scan(study.path(section.images[cycle - 1]), scene=_in_cycle(section.scene, cycle))
+    scene: int | str | None = _in_cycle(section.scene, cycle)
+    scan = open_scan(study.path(section.images[cycle - 1]), scene=scene)
     header, markers = scan.header, study.cycles[cycle - 1].markers
     if header.n_channels != len(markers):
         names = f" ({', '.join(header.channel_names)})" if any(header.channel_names) else ""
@@ -90,7 +91,7 @@ def _open_cycle(study: Study, section: Section, cycle: int) -> Scan:
     return scan
 
 
-def _in_cycle(setting: list[Setting] | Setting, cycle: int) -> Setting:
+def _in_cycle(setting: list[Setting] | Setting | None, cycle: int) -> Setting | None:
     return setting[cycle - 1] if isinstance(setting, list) else setting
 
 

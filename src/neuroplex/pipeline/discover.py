@@ -31,7 +31,8 @@ class Discovery:
 
 
 def discover(folder: Path) -> Discovery:
-    found, scans = Discovery(), []
+    found = Discovery()
+    scans: list[str] = []
     for path in _scans(folder, _MAX_DEPTH):
         name = path.relative_to(folder).as_posix()
         (found.bundles if _is_bundle(path) else scans).append(name)
