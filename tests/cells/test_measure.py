@@ -92,6 +92,18 @@ def test_given_cells_replace_the_rim_and_need_no_nucleus():
     np.testing.assert_allclose(cells.mean_nucleus, [[np.nan, np.nan], means(image, nuclei, [9])[0]])
 
 
+def test_rims_are_whole_all_down_a_tall_block():
+    labels = np.zeros((1300, 12), np.uint32)
+    labels[5:-5:9, 6] = 1 + np.arange(len(labels[5:-5:9]))
+    cells = measure_cells(labels[None], labels, pixel_size_um=0.325, rim_um=1.3, block_px=2048)
+    np.testing.assert_allclose(cells.cell_area_um2, 49 * 0.325**2)  # the pixels of a disc of radius 4
+
+
+def test_a_huge_bright_object_does_not_overflow():
+    image = np.full((1, 300, 300), 65535, np.uint16)
+    assert measure_cells(image, np.ones((300, 300), np.uint32), pixel_size_um=1, rim_um=2).mean == 65535
+
+
 def test_no_nuclei_give_an_empty_table():
     cells = measure_cells(np.ones((3, 20, 20)), np.zeros((20, 20), np.uint32), pixel_size_um=1, rim_um=2)
     assert cells.label.shape == cells.x_um.shape == (0,)

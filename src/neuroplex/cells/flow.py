@@ -13,7 +13,9 @@ from neuroplex.cells.runs import Runs
 from neuroplex.cells.working_grid import WORKING_PIXEL_UM
 from neuroplex.geometry import Array, Shape
 
-MIN_AREA_UM2 = 5.0
+MIN_AREA_UM2 = 4.0
+# The least mean probability of a nucleus's pixels. Both limits were chosen on the validation images.
+MIN_CONFIDENCE = 0.75
 _STEPS = 16
 _STEP_PX = 1.5
 # `cv2.remap` takes points as an image, of under 32,767 pixels a side.
@@ -33,7 +35,6 @@ def separate(prediction: Prediction) -> tuple[Array, Array]:
     Labels rise in reading order, and some are unused.
     """
     shape = prediction.inside.shape
-    # Points are held inside the foreground's surroundings: the flow is not trained further out.
     pixels = np.flatnonzero(prediction.inside > 0)
     labels = np.zeros(shape, np.int32)
     if not pixels.size:
@@ -50,7 +51,9 @@ def separate(prediction: Prediction) -> tuple[Array, Array]:
     label = basins[y, x]
     area_px = np.bincount(label, minlength=count)
     rest_xy = np.column_stack([np.bincount(label, along, count) for along in (x, y)]) / np.maximum(area_px, 1)[:, None]
-    labels.ravel()[pixels] = label * (area_px * WORKING_PIXEL_UM**2 >= MIN_AREA_UM2)[label]
+    expected_px = np.bincount(label, 1 / (1 + np.exp(-prediction.inside.take(pixels))), count)
+    kept = (area_px * WORKING_PIXEL_UM**2 >= MIN_AREA_UM2) & (expected_px >= MIN_CONFIDENCE * area_px)
+    labels.ravel()[pixels] = label * kept[label]
     return labels, rest_xy
 
 

@@ -139,7 +139,9 @@ class _Tally:
             valid = mask.take(self._pixels, mode="wrap") != 0
             values[~valid] = 0
             self.sums.measured_px[:, channel] = np.add.reduceat(valid, self._first_pixel, dtype=np.int64)
-        dtype = np.float64 if values.dtype.kind == "f" else np.int64
+        # Narrow sums are faster, and 65,536 values of 16 bits cannot overflow 32.
+        narrow = values.dtype in (np.uint8, np.uint16) and self.sums.area_px.max(initial=0) <= 65536
+        dtype = np.uint32 if narrow else np.float64
         self.sums.intensity[:, channel] = np.add.reduceat(values, self._first_pixel, dtype=dtype)
 
 
@@ -169,5 +171,4 @@ def _labelled_pixels(labels: Raster, cell_labels: Raster | None, rim_px: float, 
         return Runs.of(labels[box.slices]), Runs.of(cell_labels[box.slices])
     window = box.grown(math.ceil(rim_px)).clipped(Box.whole(labels.shape))
     nuclei = Runs.of(labels[window.slices])
-    around = rims(nuclei, window.shape, rim_px) if nuclei.label.size else nuclei
-    return nuclei.within(box.within(window)), around.within(box.within(window))
+    return nuclei.within(box.within(window)), rims(nuclei, box.within(window), rim_px)

@@ -45,9 +45,10 @@ class Runs(NamedTuple):
     def flat_index(self, width_px: int) -> Array:
         """Where each pixel lies in a flattened image of that width, run after run."""
         start = self.row.astype(np.intp) * width_px + self.column
-        index: Array = np.repeat(start - (np.cumsum(self.length) - self.length), self.length)
-        index += np.arange(index.size)
-        return index
+        steps = np.ones(self.length.sum(), np.intp)
+        steps[:1] = start[:1]
+        steps[np.cumsum(self.length[:-1])] = start[1:] - (start + self.length - 1)[:-1]
+        return np.cumsum(steps, out=steps)
 
     def painted(self, shape: Shape, background: int = 0) -> Array:
         """The label image of these runs."""

@@ -46,8 +46,10 @@ class WorkingGrid:
             pixels[np.isinf(pixels)] = np.nan
         if self.measured is not None and not (measured := self.measured[inside.slices]).all():
             pixels[filled.slices][measured == 0] = np.nan
-        # The working pixel that straddles the image's far edge would otherwise be lost.
+        # Working pixels at the image's edge draw on what lies just beyond it, and would otherwise be lost.
         spill_px = math.ceil(self.scan_px_per_patch / PATCH_PX)
+        pixels[max(filled.top - spill_px, 0) : filled.top] = pixels[filled.top]
+        pixels[:, max(filled.left - spill_px, 0) : filled.left] = pixels[:, filled.left, None]
         pixels[filled.bottom : filled.bottom + spill_px] = pixels[filled.bottom - 1]
         pixels[:, filled.right : filled.right + spill_px] = pixels[:, filled.right - 1, None]
 
