@@ -122,7 +122,8 @@ def test_a_repeated_marker_can_stand_in_for_nuclei_and_bundles_need_no_cycles(lo
     [
         "cycle,marker,host\n1,DAPI,\n1,Aβ,mouse\n2,DAPI\n2,GAD1/2,goat",
         "\ufeffCycle ; Marker ; Host\r\n1;DAPI ;\r\n1; Aβ\u00a0;mouse \r\n;;\r\n2;DAPI;-\r\n2;GAD1/2;goat\r\n",
-        'Panel, March\n\nnote\tRound\tTarget\tHost species\n"a\nb"\tCycle 1\tDAPI\t\n\t\tAβ\tmouse\n\t2.0\tDAPI\t\n\t\tGAD1/2\tgoat',
+        'Panel, March\n\nnote\tRound\tTarget\tHost species\n"a\nb"\tCycle 1\tDAPI\t\n\t\tAβ\tmouse\n'
+        "\t2.0\tDAPI\t\n\t\tGAD1/2\tgoat",
         "sep=,\nchannel,cycle,marker_name,host,,\n4,2,GAD1/2,goat,,\n2,1,Aβ,mouse\n1,1,DAPI,N/A\n3,2,DAPI,\n# the end",
     ],
 )

@@ -26,7 +26,7 @@ MIN_PIXEL_UM, MAX_PIXEL_UM = 0.01, 50.0
 _FIXED_COLUMNS = frozenset(
     {"cell_id", "profile_id", "label", "x_um", "y_um", "area_um2", "cell_area_um2", "section", "donor", "state"}
     | {"cell_type", "cell_type_probability", "region", "layer"}
-    | {"plaque_distance_um", "tangle_distance_um", "caa_distance_um"}
+    | {"plaque_distance_um", "tangle_distance_um", "caa_distance_um", "saturated_channels", "lipofuscin_granules"}
 )
 
 
@@ -99,6 +99,7 @@ class Section(Table):
 
 class TypeSettings(Table):
     model: str | None = None
+    min_probability: float = Field(default=0.7, ge=0, le=1)
 
 
 class Comparison(Table):

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -137,14 +138,20 @@ def read_donors(path: Path) -> dict[str, dict[str, str]]:
     spellings: dict[tuple[str, str], str] = {}
     for line, cells in read_rows(path, {"donor": ("donor", "donor id")}, ("donor",)):
         donor = cells.pop("donor")
-        if not donor:
-            raise InputError(f"{path}, line {line}, names no donor. Fill it in, or remove the line.")
+        if not donor:  # units, totals or notes; a section whose donor has no row is refused elsewhere
+            continue
         if (earlier := first_lines.setdefault(donor.casefold(), line)) != line:
             raise InputError(f"{path} lists donor {donor} on lines {earlier} and {line}. Keep one row a donor.")
         values = {column: _value(cell) for column, cell in cells.items()}
         # `AD` and `ad` are one group.
-        donors[donor] = {key: spellings.setdefault((key, value.casefold()), value) for key, value in values.items()}
+        donors[donor] = {key: spellings.setdefault((key, _folded(value)), value) for key, value in values.items()}
+    if not donors:
+        raise InputError(f"{path} names no donor. Fill in its `donor` column.")
     return donors
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _value(cell: str) -> str:

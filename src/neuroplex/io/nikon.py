@@ -51,6 +51,7 @@ class _NikonScan(Scan):
 
 
 def open_nikon(path: Path, scene: SceneChoice) -> Scan:
+    _check_ending(path)
     with nd2.ND2File(path) as file:
         attributes, sizes = file.attributes, file.sizes
         shape = attributes.heightPx, attributes.widthPx or 1
@@ -100,6 +101,15 @@ def open_nikon(path: Path, scene: SceneChoice) -> Scan:
             notes=conventions.time_point_notes(path, sizes.get("T", 1)),
         )
     return _NikonScan(header, list(frames.values()), offsets, row_bytes)
+
+
+def _check_ending(path: Path) -> None:
+    """The list of frames is written last, so a file that is cut or still being written has none."""
+    with path.open("rb") as file:
+        is_legacy = file.read(8) == b"\0\0\0\x0cjP  "
+        file.seek(max(path.stat().st_size - 40, 0))
+        if not is_legacy and not file.read().startswith(b"ND2 CHUNK MAP SIGNATURE"):
+            raise damaged(path, "it ends before its list of tiles")
 
 
 def _points(file: nd2.ND2File) -> list[Any]:

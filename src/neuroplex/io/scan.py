@@ -36,6 +36,14 @@ class ScanHeader:
     def n_tiles(self) -> int:
         return len(self.positions_xy)
 
+    @property
+    def summary(self) -> str:
+        height, width = self.tile_shape
+        return (
+            f"{self.n_tiles} x {width} x {height} px of {self.pixel_size_um:.4g} µm, {self.dtype}, "
+            f"channels: {self.n_channels}, z planes: {self.n_planes}"
+        )
+
 
 class Scan(ABC):
     """One cycle of one section, as the microscope wrote it. Safe to read from several threads."""

@@ -40,7 +40,7 @@ def _open_plain(path: Path, tiff: Any, complaints: list[str], scene: SceneChoice
     every_series = [] if complaints else tiff.series
     if complaints:
         raise damaged(
-            path, f"it is cut off after {tiff.filehandle.size:,} bytes, in the tile that holds plane {n_pages}"
+            path, f"it is cut off after {tiff.filehandle.size:,} bytes, at plane {n_pages} counted over all tiles"
         )
     largest = max(series.keyframe.size for series in every_series)
     full = [series for series in every_series if series.keyframe.size * 3 > largest]  # the rest are thumbnails

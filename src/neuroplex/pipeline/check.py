@@ -1,8 +1,9 @@
 """Everything that can be known to be wrong with a study from its files' headers, before any long step."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,17 +11,24 @@ import numpy as np
 
 from neuroplex.errors import InputError
 from neuroplex.io.conventions import counted
+from neuroplex.io.keypoints import read_keypoints
+from neuroplex.io.label_image import open_label_image
 from neuroplex.io.scan import Scan, ScanHeader
 from neuroplex.io.scans import open_scan
 from neuroplex.pipeline.advice import antibody_order_advice, batch_advice, exposure_advice
-from neuroplex.study import MAX_PIXEL_UM, MIN_PIXEL_UM, Section, Study
+from neuroplex.pipeline.fields import open_field
+from neuroplex.study import MAX_PIXEL_UM, MIN_PIXEL_UM, Channel, Section, Study
 
 Setting = TypeVar("Setting")
+
+_MODEL_KEY = "`model` in [types]"
 
 
 @dataclass(frozen=True)
 class StudyCheck:
     scans: dict[str, dict[int, Scan]]  # by section id, then by cycle from 1
+    channels: dict[str, list[Channel]]  # by section id
+    inputs: list[Path]  # every file and folder that results must keep clear of
     advice: list[str]
     disk_needed_bytes: dict[str, int]  # by section id: the image before compression, and scratch
 
@@ -29,8 +37,10 @@ def check_study(study: Study, sections: Sequence[Section]) -> StudyCheck:
     """Open these sections' scans and review the study. Raises one `InputError` that lists every problem."""
     problems: list[str] = []
     scans = {section.id: _open_cycles(study, section, problems) for section in sections}
-    problems += [*_missing_files(study, sections), *_donor_problems(study, sections)]
+    named = _named_files(study, sections)
+    problems += [*_missing_files(named), *_donor_problems(study, sections)]
     _refuse(problems)
+    _refuse([problem for section in sections for problem in _unfit_files(study, section, scans[section.id])])
     headers = {id_: {cycle: scan.header for cycle, scan in cycles.items()} for id_, cycles in scans.items()}
     advice = [
         *antibody_order_advice(study),
@@ -39,7 +49,11 @@ def check_study(study: Study, sections: Sequence[Section]) -> StudyCheck:
         *_reuse_advice(sections, headers),
         *dict.fromkeys(note for cycles in headers.values() for header in cycles.values() for note in header.notes),
     ]
-    return StudyCheck(scans, advice, {id_: _disk_needed_bytes([*cycles.values()]) for id_, cycles in headers.items()})
+    inputs = [path for cycles in headers.values() for each in cycles.values() for path in (each.path, *each.files)]
+    # `train` puts its models among the results.
+    inputs += [path for key, path in named if key != _MODEL_KEY]
+    disk_needed_bytes = {id_: _disk_needed_bytes([*cycles.values()]) for id_, cycles in headers.items()}
+    return StudyCheck(scans, {section.id: study.channels for section in sections}, inputs, advice, disk_needed_bytes)
 
 
 def open_section(study: Study, section: Section) -> dict[int, Scan]:
@@ -67,7 +81,7 @@ def _open_cycles(study: Study, section: Section, problems: list[str]) -> dict[in
 
 
 def _open_cycle(study: Study, section: Section, cycle: int) -> Scan:
-    scene: int | str | None = _in_cycle(section.scene, cycle)
+    scene = section.scene[cycle - 1] if isinstance(section.scene, list) else section.scene
     scan = open_scan(study.path(section.images[cycle - 1]), scene=scene)
     header, markers = scan.header, study.cycles[cycle - 1].markers
     if header.n_channels != len(markers):
@@ -95,8 +109,8 @@ def _in_cycle(setting: list[Setting] | Setting | None, cycle: int) -> Setting | 
     return setting[cycle - 1] if isinstance(setting, list) else setting
 
 
-def _missing_files(study: Study, sections: Sequence[Section]) -> Iterator[str]:
-    named = [("`model` in [types]", study.types.model), *(("`boxes`", each.path) for each in study.boxes)]
+def _named_files(study: Study, sections: Sequence[Section]) -> list[tuple[str, Path]]:
+    named = [(_MODEL_KEY, study.types.model), *(("`boxes`", each.path) for each in study.boxes)]
     for number, cycle in enumerate(study.cycles, start=1):
         named += [(f"`{key}` of cycle {number}", getattr(cycle, key)) for key in ("flat_field", "dark_field")]
     for section in sections:
@@ -106,12 +120,32 @@ def _missing_files(study: Study, sections: Sequence[Section]) -> Iterator[str]:
             (key, each.path) for key in ("regions", "labels", "boxes", "outlines") for each in getattr(section, key)
         ]
         named += [(f"`{key}` of section {section.id}", name) for key, name in own]
-    for key, name in named:
-        if name and not os.access(study.path(name), os.R_OK):
+    return [(key, study.path(name)) for key, name in named if name]
+
+
+def _missing_files(named: list[tuple[str, Path]]) -> Iterator[str]:
+    for key, path in named:
+        if not os.access(path, os.R_OK):
             yield (
-                f"{study.path(name)}, the {key}, does not exist or cannot be read. "
+                f"{path}, the {key}, does not exist or cannot be read. "
                 "Correct the path, which is relative to the study file."
             )
+
+
+def _unfit_files(study: Study, section: Section, scans: dict[int, Scan]) -> Iterator[str]:
+    """Open the small files that go with a section's scans."""
+    openers: list[Callable[[], object]] = [
+        partial(read_keypoints, study.path(name)) for name in section.landmarks if name
+    ]
+    openers += [partial(open_label_image, study.path(section.nuclei))] if section.nuclei else []
+    for number, scan in scans.items() if section.images else ():
+        names = study.cycles[number - 1].flat_field, study.cycles[number - 1].dark_field
+        openers += [partial(open_field, study.path(name), scan.header) for name in names if name]
+    for opener in openers:
+        try:
+            opener()
+        except InputError as error:
+            yield f"Section {section.id}: {error}"
 
 
 def _donor_problems(study: Study, sections: Sequence[Section]) -> Iterator[str]:

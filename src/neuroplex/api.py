@@ -1,0 +1,59 @@
+"""What Python users call. Each function is the command of the same name; bad input raises `InputError`."""
+
+from os import PathLike
+from pathlib import Path
+
+from neuroplex.pipeline.check import StudyCheck, check_study
+from neuroplex.pipeline.run import RunOutcome, run_study
+from neuroplex.pipeline.workers import Watcher
+from neuroplex.results import Results
+from neuroplex.study import load_study
+
+__all__ = ["Results", "RunOutcome", "StudyCheck", "Watcher", "check", "demo", "init", "load_results", "run"]
+
+AnyPath = str | PathLike[str]
+
+
+def run(
+    study: AnyPath,
+    *,
+    out: AnyPath | None = None,
+    until: str | None = None,
+    section: str | None = None,
+    workers: int | None = None,
+    watcher: Watcher | None = None,
+) -> RunOutcome:
+    """Check a study, then run whatever is not up to date, into `out` or `results` beside the study file.
+
+    A section that fails does not raise: the others finish, and it is listed in the outcome's `failures`.
+    """
+    folder = Path(study).parent / "results" if out is None else Path(out)
+    return run_study(
+        Path(study), folder, until=until, section_id=section, workers=workers, watcher=watcher or Watcher()
+    )
+
+
+def check(study: AnyPath) -> StudyCheck:
+    """Open every file's header, and review the panel and the design."""
+    loaded = load_study(Path(study))
+    return check_study(loaded, loaded.sections)
+
+
+def init(folder: AnyPath) -> Path:
+    """Draft `study.toml` in a folder of scans, and return its path."""
+    from neuroplex.pipeline.draft import draft_study
+
+    return draft_study(Path(folder))
+
+
+def demo(folder: AnyPath = "demo", *, workers: int | None = None, watcher: Watcher | None = None) -> RunOutcome:
+    """Simulate a small cohort with known truth, and run it."""
+    from neuroplex.pipeline.demo import prepare_demo
+
+    study = prepare_demo(Path(folder), workers=workers, watcher=watcher or Watcher())
+    return run(study, workers=workers, watcher=watcher)
+
+
+def load_results(folder: AnyPath) -> Results:
+    """Open a results folder. Nothing large is read until it is asked for."""
+    return Results.open(Path(folder))

@@ -1,0 +1,109 @@
+"""The `neuroplex` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from neuroplex import __version__
+from neuroplex.errors import NeuroplexError
+from neuroplex.pipeline.order import STAGES
+
+if TYPE_CHECKING:
+    from neuroplex.api import RunOutcome
+
+EXIT_SECTION_FAILED = 1
+EXIT_BAD_INPUT = 2
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+Workers = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="Threads. Default: one a core.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """From raw cyclic immunofluorescence scans of brain sections to registered images, cells and a report."""
+
+
+@app.command()
+def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo"), workers: Workers = None) -> None:
+    """Simulate a small cohort with known truth, and run it."""
+    from neuroplex import api
+    from neuroplex.cli.progress import progress_bars
+
+    with progress_bars() as watcher:
+        outcome = api.demo(folder, workers=workers, watcher=watcher)
+    _finish(outcome)
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="The folder that holds the scans.")]) -> None:
+    """Draft study.toml from a folder of scans."""
+    from neuroplex import api
+
+    path = api.init(folder)
+    print(f"Drafted {path}. Fill in what it marks, then run: neuroplex check {path}")
+
+
+@app.command()
+def check(study: StudyFile) -> None:
+    """Check every file's header against the panel, and review the antibody order."""
+    from neuroplex import api
+
+    found = api.check(study)
+    for section, scans in found.scans.items():
+        for cycle, scan in scans.items():
+            print(f"{section}, cycle {cycle}: {scan.header.summary}")
+    for advice in found.advice:
+        print(f"Advice: {advice}")
+    print(f"No errors. The results need up to {sum(found.disk_needed_bytes.values()) / 1e9:.2f} GB of disk.")
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: results, beside the study file.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="STAGE", help=f"Stop after: {', '.join(STAGES)}.")] = None,
+    section: Annotated[str | None, typer.Option(metavar="ID", help="Run this section's stages only.")] = None,
+    workers: Workers = None,
+) -> None:
+    """Run a study. Running it again redoes only what changed."""
+    from neuroplex import api
+    from neuroplex.cli.progress import progress_bars
+
+    with progress_bars() as watcher:
+        outcome = api.run(study, out=out, until=until, section=section, workers=workers, watcher=watcher)
+    _finish(outcome)
+
+
+def _finish(outcome: "RunOutcome") -> None:
+    for failure in outcome.failures:
+        print(f"Failed ({failure.section or 'study'}, {failure.stage}): {failure.message}", file=sys.stderr)
+    report = f"; the report is {outcome.report_path}" if outcome.report_path else ""
+    print(f"Results are in {outcome.results.folder}{report}")
+    if outcome.failures:
+        raise typer.Exit(EXIT_SECTION_FAILED)
+
+
+def main() -> None:
+    # The work is spread over threads already, and BLAS's own would spin beside them from the moment it is loaded.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app()
+    except NeuroplexError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(EXIT_BAD_INPUT)
+    except OSError as error:
+        print(f"Error: {error}. Put that right and run again; finished stages are kept.", file=sys.stderr)
+        sys.exit(EXIT_SECTION_FAILED)

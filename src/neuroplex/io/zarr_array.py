@@ -1,0 +1,113 @@
+"""Zarr v2 arrays on disk, read by window and written by whole chunk.
+
+zarr-python spends about a millisecond of interpreter time on each chunk and TensorStore takes most of a second to
+import, so the pixels' path calls Blosc directly. The tests read these stores back with zarr-python.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from neuroplex.geometry import Array, Box
+
+COMPRESSOR = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1, "blocksize": 0}
+
+
+@dataclass(frozen=True)
+class ZarrArray:
+    """A (y, x) or (channel, y, x) array whose chunks are squares of one plane. Chunks of zeros are not stored."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunk_px: int
+
+    @classmethod
+    def create(cls, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_px: int) -> "ZarrArray":
+        path.mkdir(parents=True)
+        description = {
+            "zarr_format": 2,
+            "shape": shape,
+            "chunks": [1] * (len(shape) - 2) + [chunk_px, chunk_px],
+            "dtype": dtype.str,
+            "compressor": COMPRESSOR,
+            "fill_value": 0,
+            "order": "C",
+            "filters": None,
+            "dimension_separator": "/",
+        }
+        (path / ".zarray").write_text(json.dumps(description, indent=1))
+        return cls(path, shape, dtype, chunk_px)
+
+    @classmethod
+    def open(cls, path: Path) -> "ZarrArray":
+        description = json.loads((path / ".zarray").read_text())
+        return cls(path, tuple(description["shape"]), np.dtype(description["dtype"]), description["chunks"][-1])
+
+    def write_chunk(self, leading: tuple[int, ...], row: int, column: int, pixels: Array) -> None:
+        """Store the chunk at that row and column of the chunk grid. `pixels` is smaller at the far edges."""
+        path = self._chunk_path(leading, row, column)
+        if not (pixels[0, 0] or pixels.any()):
+            path.unlink(missing_ok=True)
+            return
+        if pixels.shape != (self.chunk_px, self.chunk_px):
+            pixels = np.pad(pixels, [(0, self.chunk_px - side) for side in pixels.shape])
+        whole = np.ascontiguousarray(pixels, self.dtype)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(imagecodecs.blosc_encode(whole, level=1, compressor="zstd", shuffle=1, numthreads=1))
+
+    def __getitem__(self, index: Any) -> Array:
+        parts = index if isinstance(index, tuple) else (index,)
+        *leading, rows, columns = parts + (slice(None),) * (len(self.shape) - len(parts))
+        if leading and isinstance(leading[0], slice):
+            return np.stack([self[channel, rows, columns] for channel in range(self.shape[0])[leading[0]]])
+        y, x = range(self.shape[-2])[rows], range(self.shape[-1])[columns]
+        plane = tuple(range(self.shape[0])[int(channel)] for channel in leading)
+        return self._read(plane, Box(y.start, x.start, y.stop, x.stop))[:: y.step, :: x.step]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+    def _read(self, leading: tuple[int, ...], box: Box) -> Array:
+        size = self.chunk_px
+        window = np.zeros(box.shape, self.dtype)
+        chunks = box.reduced(size)
+        for row in range(chunks.top, chunks.bottom):
+            for column in range(chunks.left, chunks.right):
+                path = self._chunk_path(leading, row, column)
+                if not path.exists():
+                    continue
+                place = Box(0, 0, size, size).moved(row * size, column * size)
+                if place == box:
+                    imagecodecs.blosc_decode(path.read_bytes(), numthreads=1, out=window.data.cast("B"))
+                    continue
+                chunk = np.frombuffer(imagecodecs.blosc_decode(path.read_bytes(), numthreads=1), self.dtype)
+                part = place.clipped(box)
+                window[part.within(box).slices] = chunk.reshape(size, size)[part.within(place).slices]
+        return window
+
+    def _chunk_path(self, leading: tuple[int, ...], row: int, column: int) -> Path:
+        return self.path.joinpath("/".join(map(str, (*leading, row, column))))
+
+
+@dataclass(frozen=True)
+class Plane:
+    """One channel of a (channel, y, x) array, still read lazily."""
+
+    array: ZarrArray
+    channel: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+    def __getitem__(self, index: Any) -> Array:
+        return self.array[self.channel, *(index if isinstance(index, tuple) else (index,))]

@@ -1,0 +1,65 @@
+"""Run tasks on one thread a core, and tell a watcher how far they are."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+
+import cv2
+
+from neuroplex.tasks import Item, Result, TaskMap
+
+
+class Watcher:
+    """Hears how a run is going. This one keeps quiet."""
+
+    def run_started(self, n_stages: int) -> None:
+        """A run begins, with this many stages in all."""
+
+    def stage_started(self, title: str) -> None:
+        """A stage begins its work."""
+
+    def step_started(self, label: str, n_tasks: int) -> None:
+        """The stage hands out a batch of tasks."""
+
+    def task_finished(self) -> None:
+        """Called from the worker's thread."""
+
+    def stage_finished(self, title: str, outcome: str) -> None:
+        """A stage was made, found up to date or skipped, or it failed."""
+
+    def advise(self, advice: str) -> None:
+        """Something that the user should know, but that stops nothing."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def worker_threads(count: int | None, watcher: Watcher) -> Iterator[TaskMap]:
+    """A `TaskMap` on `count` threads, with OpenCV held to the thread that calls it."""
+    opencv_threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    pool = ThreadPoolExecutor(count or usable_cores())
+
+    def run(function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+        def task(item: Item) -> Result:
+            result = function(item)
+            watcher.task_finished()
+            return result
+
+        watcher.step_started(label, len(items))
+        futures = [pool.submit(task, item) for item in items]
+        try:
+            return [future.result() for future in futures]
+        except BaseException:
+            # No task may still be writing when the caller clears up.
+            wait([future for future in futures if not future.cancel()])
+            raise
+
+    try:
+        yield run
+    finally:
+        pool.shutdown()
+        cv2.setNumThreads(opencv_threads)

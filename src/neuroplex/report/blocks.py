@@ -1,0 +1,40 @@
+"""What a stage can put in the report. All text is plain, and is escaped on the page.
+
+The module `neuroplex.report.<stage>` has `blocks(results)` and `methods(results)`, which are called for each section
+that finished the stage, or once for a stage of the whole study. They draw from saved results only.
+"""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Picture:
+    content: bytes
+    media_type: str
+    label: str = ""
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    caption: str  # how to read it
+    pictures: Sequence[Picture]
+    columns: int = 1
+    legend: Sequence[tuple[str, str]] = ()  # a name, and its colour as six hex digits
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str | int | float | None]]  # None and NaN show as not measured
+
+
+Block = Figure | Table

@@ -1,0 +1,146 @@
+"""The one place that knows the results folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from neuroplex.errors import InputError
+from neuroplex.io.pyramid import Pyramid
+from neuroplex.io.quality_maps import QualityMaps
+from neuroplex.transforms import TileLayout, Warp
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+IMAGE = "image.ome.zarr"
+NUCLEI = f"{IMAGE}/labels/nuclei"
+TRANSFORMS = "transforms.json"
+QC = "qc.json"
+CELLS = "cells.parquet"
+RECORD = "record.json"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_text(encoding="utf-8")))
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_bytes(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode())
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace a file in one step. One that already holds `content` keeps its time."""
+    if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+@dataclass(frozen=True)
+class StageFolder:
+    """A folder of results, in which each stage keeps its own files and the record of what made them."""
+
+    folder: Path
+
+    def stage_folder(self, stage: str) -> Path:
+        return self.folder / "stages" / stage
+
+    def record(self, stage: str) -> dict[str, Any] | None:
+        """What a finished stage was made from; None where it has not finished."""
+        path = self.stage_folder(stage) / RECORD
+        return read_json(path) if path.exists() else None
+
+    def failure_folder(self, stage: str) -> Path:
+        """The evidence, if that stage failed in the last run."""
+        return self.folder / f"{stage}.failed"
+
+    def qc(self) -> dict[str, Any]:
+        return read_json(self.folder / QC)
+
+
+@dataclass(frozen=True)
+class SectionResults(StageFolder):
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    def image(self) -> Pyramid:
+        """Every channel, as (channel, y, x). Index it to read a window."""
+        return Pyramid.open(self.folder / IMAGE)
+
+    def nuclei(self) -> Pyramid:
+        return Pyramid.open(self.folder / NUCLEI)
+
+    def measured_path(self, cycle: int) -> Path:
+        return self.folder / IMAGE / "labels" / f"measured_c{cycle}"
+
+    def measured(self, cycle: int) -> Pyramid:
+        """1 where that cycle's pixels hold a measurement, else 0."""
+        return Pyramid.open(self.measured_path(cycle))
+
+    def transforms(self) -> dict[str, Any]:
+        return read_json(self.folder / TRANSFORMS)
+
+    def mosaic_from_image(self, cycle: int) -> Warp:
+        """From the registered image's pixels to that cycle's stitched scan. Its `inverse` goes back."""
+        return Warp.from_json(self.cycle_transforms(cycle)["mosaic_from_image"])
+
+    def tile_layout(self, cycle: int) -> TileLayout:
+        return TileLayout.from_json(self.cycle_transforms(cycle)["mosaic_from_tile"])
+
+    def cells(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.read_parquet(self.folder / CELLS)
+
+    @property
+    def quality_maps_path(self) -> Path:
+        return self.stage_folder("image") / "quality.npz"
+
+    def quality_maps(self) -> QualityMaps:
+        return QualityMaps.load(self.quality_maps_path)
+
+    @property
+    def unregistered_path(self) -> Path:
+        """Small views of each cycle as it was scanned, for the report."""
+        return self.stage_folder("image") / "unregistered.npz"
+
+    def cycle_transforms(self, cycle: int) -> dict[str, Any]:
+        return {entry["cycle"]: dict(entry) for entry in self.transforms()["cycles"]}[cycle]
+
+
+@dataclass(frozen=True)
+class Results(StageFolder):
+    """A study's results. The study's own stages, after those of its sections, write here."""
+
+    @classmethod
+    def open(cls, folder: Path) -> "Results":
+        results = cls(folder)
+        if not results.manifest_path.is_file():
+            raise InputError(f"{folder} holds no neuroplex results. Give the folder that `neuroplex run` printed.")
+        if results.manifest()["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a newer neuroplex. Upgrade, or choose another folder.")
+        return results
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.folder / "neuroplex.json"
+
+    def manifest(self) -> dict[str, Any]:
+        """The format version, and the study's name, sections and channels as of the last run."""
+        return read_json(self.manifest_path)
+
+    @property
+    def report_path(self) -> Path:
+        return self.folder / "report.html"
+
+    def section(self, section_id: str) -> SectionResults:
+        return SectionResults(self.folder / "sections" / section_id)
+
+    @property
+    def sections(self) -> list[SectionResults]:
+        return [self.section(entry["id"]) for entry in self.manifest()["sections"]]
