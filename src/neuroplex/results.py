@@ -92,6 +92,14 @@ class SectionResults(StageFolder):
     def tile_layout(self, cycle: int) -> TileLayout:
         return TileLayout.from_json(self.cycle_transforms(cycle)["mosaic_from_tile"])
 
+    def xenium_from_image(self) -> tuple[Warp, float] | None:
+        """From the image's pixels to the bundle's morphology pixels, and their size in µm. None without a bundle."""
+        path = self.stage_folder("xenium") / TRANSFORMS
+        if not path.exists():
+            return None
+        stored = read_json(path)["xenium"]
+        return Warp.from_json(stored["xenium_from_image"]), stored["pixel_size_um"]
+
     def cells(self) -> "pd.DataFrame":
         import pandas as pd
 
