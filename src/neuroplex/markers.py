@@ -1,4 +1,4 @@
-"""What is known about common markers: their other names, their gene and what they show."""
+"""What is known about common markers (their other names, their gene and what they show) and about cell types."""
 
 import re
 import unicodedata
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 Role = Literal["nuclear", "neuron", "astrocyte", "microglia", "oligodendrocyte", "vascular", "amyloid", "tau", "other"]
+
+CELL_TYPES: tuple[Role, ...] = ("neuron", "astrocyte", "microglia", "oligodendrocyte", "vascular")
+UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -69,3 +72,25 @@ def known_marker(name: str) -> Marker | None:
     # Nuclear stains are often numbered by cycle or by catalogue: "DNA 2", "DAPI_c3", "Hoechst 33342".
     stain = _BY_SPELLING.get(re.sub(r"(cycle|round|c|r)?\d+$", "", key))
     return stain if stain is not None and stain.role == "nuclear" else None
+
+
+_TYPE_SPELLINGS = {
+    "neuron": ("neu", "neur", "neuro", "neurone", "neuronal"),
+    "astrocyte": ("ast", "astro", "astroglia", "astrocytic"),
+    "microglia": ("mic", "micro", "mg", "mgl", "microglial", "microglia/macrophage"),
+    "oligodendrocyte": ("oli", "olig", "oligo", "oligodendroglia"),
+    "vascular": ("vas", "vasc", "vasculature", "vessel", "blood vessel"),
+    UNKNOWN: ("unk",),
+}
+_TYPE_BY_SPELLING = {
+    spelling_key(spelling) + ending: cell_type
+    for cell_type, spellings in _TYPE_SPELLINGS.items()
+    for spelling in (cell_type, *spellings)
+    for ending in ("", "s", "cell", "cells")
+}
+
+
+def cell_type_name(name: str) -> str:
+    """Our spelling of a cell type, such as `astrocyte` for `Astro`. Any other class stays as it is."""
+    # A sign makes a class of its own: `Neuron-` is no neuron.
+    return name if name.endswith(("+", "-", "?")) else _TYPE_BY_SPELLING.get(spelling_key(name), name)
