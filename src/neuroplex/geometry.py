@@ -44,6 +44,16 @@ class Box(NamedTuple):
         x, y = points_xy[..., 0], points_xy[..., 1]
         return cls(int(np.floor(y.min())), int(np.floor(x.min())), int(np.ceil(y.max())) + 1, int(np.ceil(x.max())) + 1)
 
+    @classmethod
+    def holding(cls, mask: Array) -> "Box":
+        """The smallest window that holds every true pixel."""
+        rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+        return (
+            cls(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+            if len(rows)
+            else cls(0, 0, 0, 0)
+        )
+
     @property
     def shape(self) -> Shape:
         return max(self.bottom - self.top, 0), max(self.right - self.left, 0)

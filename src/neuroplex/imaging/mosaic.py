@@ -1,7 +1,7 @@
 """Read a stitched, corrected and warped image straight from its raw tiles, with one interpolation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
@@ -14,6 +14,7 @@ from neuroplex.transforms import TileLayout, Warp
 
 # Transforms are evaluated this far apart; they bend too slowly for the error in between to reach 0.01 px.
 MAP_STEP_PX = 32
+PATCH_STEP_PX = 16
 # Stitched files fill what was not scanned with zeros. A camera never gives so many in a square of this side.
 UNSCANNED_SIDE_PX = 33
 
@@ -26,7 +27,8 @@ class Shading:
     gain: Raster | None = None
 
     def correct(self, raw: Array, box: Box) -> Array:
-        light: Array = np.subtract(raw, self.dark[box.slices], dtype=np.float32)
+        light = raw.astype(np.float32)
+        light -= self.dark[box.slices]
         if self.gain is not None:
             light *= self.gain[box.slices]
         return light
@@ -38,15 +40,17 @@ class Rendered(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    """One tile's part in an output window."""
+    """How to sample one tile for some output pixels."""
 
     tile: int
-    target: Box
     source: Box
     reduction: int
     map_x: Array
     map_y: Array
     weight: Array
+
+    def cropped(self, box: Box) -> "_Piece":
+        return _Piece(self.tile, self.source, self.reduction, *(part[box.slices] for part in self[3:]))
 
 
 @dataclass(frozen=True)
@@ -71,23 +75,21 @@ class Mosaic:
     ) -> Rendered:
         """A window of the output image. Where tiles overlap, each fades out towards its own edge."""
         nodes = mosaic_from_output(Enlarged.node_points(box.shape, MAP_STEP_PX) + (box.left, box.top))  # noqa: RUF005
-        found = (self._piece(tile, nodes, box.shape) for tile in self.layout.tiles_near(Box.around(nodes)))
-        pieces = [piece for piece in found if piece is not None]
+        found = (self._piece_of_window(tile, nodes, box.shape) for tile in self.layout.tiles_near(Box.around(nodes)))
+        pieces = [each for each in found if each is not None]
         total = np.zeros(box.shape, np.float32)
-        for piece in pieces:
-            total[piece.target.slices] += piece.weight
+        for target, piece in pieces:
+            total[target.slices] += piece.weight
         covered = total > 0
         total += np.float32(1e-20)
-        for piece in pieces:
-            np.divide(piece.weight, total[piece.target.slices], out=piece.weight)
+        for target, piece in pieces:
+            np.divide(piece.weight, total[target.slices], out=piece.weight)
 
         images = []
         for channel in channels:
             image = np.zeros(box.shape, np.float32)
-            for piece in pieces:
-                source = reduce(self._corrected(piece.tile, channel, piece.source), piece.reduction)
-                part = cv2.remap(source, piece.map_x, piece.map_y, interpolation, borderMode=cv2.BORDER_REPLICATE)
-                cv2.accumulateProduct(part, piece.weight, image[piece.target.slices])
+            for target, piece in pieces:
+                cv2.accumulateProduct(self._sample(piece, channel, interpolation), piece.weight, image[target.slices])
             images.append(image)
         self._uncover_gaps(images, covered)
         return Rendered(images, covered)
@@ -103,40 +105,72 @@ class Mosaic:
             image[box.slices], covered[box.slices] = part.channels[0], part.covered
         return Rendered([image], covered)
 
-    def _corrected(self, tile: int, channel: int, box: Box) -> Array:
-        raw = self.tiles[tile, channel, *box.slices]
+    def render_patches(
+        self, channel: int, corners_xy: Array, side_px: int, mosaic_from_output: Callable[[Array], Array]
+    ) -> Rendered:
+        """A few hundred squares of the output image that lie close together, as (n, y, x), sampled linearly.
+
+        They are for matching, so they are left uncorrected. OpenCV's cubic kernel would displace smooth detail by up to
+        0.05 px; the linear one blurs, but evenly.
+        """
+        square = Enlarged.node_points((side_px, side_px), PATCH_STEP_PX)
+        nodes = mosaic_from_output(square + corners_xy[:, None, None])
+        light, total = np.zeros((2, len(nodes), side_px, side_px), np.float32)
+        uncorrected = replace(self, shading=())
+        for tile in self.layout.tiles_near(Box.around(nodes)):
+            in_tile = self.layout.tile_from_mosaic(tile, nodes)
+            near = np.flatnonzero(self._near_tile(in_tile).any(axis=(1, 2)))
+            # One tall map, with a spare row of nodes at its foot, samples all the squares in one call.
+            column = np.concatenate([*in_tile[near], in_tile[near[-1], -1:]]) if len(near) else None
+            if column is not None and (piece := self._piece(tile, column, PATCH_STEP_PX)) is not None:
+                part, weight = (
+                    tall.reshape(len(near), -1, tall.shape[1])[:, :side_px, :side_px]
+                    for tall in (uncorrected._sample(piece, channel, cv2.INTER_LINEAR), piece.weight)
+                )
+                light[near] += part * weight
+                total[near] += weight
+        light /= total + np.float32(1e-20)
+        covered = total > 0
+        self._uncover_gaps([light.reshape(-1, side_px)], covered.reshape(-1, side_px))
+        return Rendered([light], covered)
+
+    def _sample(self, piece: _Piece, channel: int, interpolation: int) -> Array:
+        raw = self.tiles[piece.tile, channel, *piece.source.slices]
         shading = self.shading[channel] if self.shading else None
-        return raw if shading is None else shading.correct(raw, box)
+        source = reduce(raw if shading is None else shading.correct(raw, piece.source), piece.reduction)
+        return cv2.remap(source, piece.map_x, piece.map_y, interpolation, borderMode=cv2.BORDER_REPLICATE)
 
-    def _piece(self, tile: int, mosaic_nodes: Array, shape: Shape) -> _Piece | None:
-        nodes = self.layout.tile_from_mosaic(tile, mosaic_nodes)
-        node_distance = float(np.linalg.norm(mosaic_nodes[0, 1] - mosaic_nodes[0, 0]))
+    def _near_tile(self, nodes: Array) -> Array:
+        """The nodes, in a tile's pixels, whose cells may reach into it."""
         half = np.array(self.layout.tile_shape[::-1]) / 2
-        near = (np.abs(nodes + 0.5 - half) < half + 1.5 * node_distance).all(axis=-1)
-        left, top, width, height = cv2.boundingRect(near.view(np.uint8))
-        if min(width, height) < 2:
-            return None
-        nodes = nodes[top : top + height, left : left + width]
-        corner = top * MAP_STEP_PX, left * MAP_STEP_PX
-        rough = (
-            Box(0, 0, (height - 1) * MAP_STEP_PX, (width - 1) * MAP_STEP_PX).moved(*corner).clipped(Box.whole(shape))
-        )
+        near: Array = (np.abs(nodes + 0.5 - half) < half + 1.5 * _node_distance(nodes)).all(axis=-1)
+        return near
 
+    def _piece_of_window(self, tile: int, mosaic_nodes: Array, shape: Shape) -> tuple[Box, _Piece] | None:
+        nodes = self.layout.tile_from_mosaic(tile, mosaic_nodes)
+        near = Box.holding(self._near_tile(nodes))
+        piece = self._piece(tile, nodes[near.slices], MAP_STEP_PX) if min(near.shape) > 1 else None
+        if piece is None:
+            return None
+        top, left = near.top * MAP_STEP_PX, near.left * MAP_STEP_PX
+        tight = Box.holding(piece.weight > 0).clipped(Box.whole(shape).moved(-top, -left))
+        return None if tight.empty else (tight.moved(top, left), piece.cropped(tight))
+
+    def _piece(self, tile: int, nodes: Array, step_px: int) -> _Piece | None:
+        """Enlarge nodes, in a tile's pixels, into maps. None where they miss the tile."""
         # Where the output's pixels are much larger than the tile's, averaging first keeps all the light.
-        reduction = max(1, int(node_distance / MAP_STEP_PX + 0.25))
+        reduction = max(1, int(_node_distance(nodes) / step_px + 0.25))
         source = Box.around(nodes).grown(2 * reduction).clipped(Box.whole(self.layout.tile_shape))
         if source.empty:
             return None
         origin = np.array([source.left, source.top]) - 0.5
         nodes = (nodes - origin) / reduction - 0.5
-        low, high = (-0.5 - origin) / reduction - 0.5, (2 * half - 0.5 - origin) / reduction - 0.5
-        maps = [Enlarged(nodes[..., axis], MAP_STEP_PX)[Box.whole(rough.shape).slices] for axis in (0, 1)]
-        weight = np.multiply(*(_distance_inside(maps[axis], low[axis], high[axis]) for axis in (0, 1)))
-        left, top, width, height = cv2.boundingRect((weight > 0).view(np.uint8))
-        tight = Box(top, left, top + height, left + width)
-        if tight.empty:
-            return None
-        return _Piece(tile, tight.moved(*corner), source, reduction, *(part[tight.slices] for part in (*maps, weight)))
+        edges = np.array([(0, 0), self.layout.tile_shape[::-1]]) - 0.5
+        low, high = (edges - origin) / reduction - 0.5
+        map_x, map_y = (Enlarged(nodes[..., axis], step_px)[:, :] for axis in (0, 1))
+        weight = _distance_inside(map_x, low[0], high[0])
+        weight *= _distance_inside(map_y, low[1], high[1])
+        return _Piece(tile, source, reduction, map_x, map_y, weight)
 
     def _uncover_gaps(self, images: list[Array], covered: Array) -> None:
         """Not-a-number in a float scan, and the filler in a stitched one, were not measured."""
@@ -151,6 +185,12 @@ class Mosaic:
             covered &= cv2.morphologyEx(blank, cv2.MORPH_OPEN, square, borderType=cv2.BORDER_REFLECT) == 0
 
 
+def _node_distance(nodes: Array) -> float:
+    first, second = nodes.reshape(-1, 2)[:2]
+    return float(np.linalg.norm(second - first))
+
+
 def _distance_inside(coordinate: Array, low: float, high: float) -> Array:
-    distance: Array = np.minimum(coordinate - np.float32(low), np.float32(high) - coordinate)
-    return np.maximum(distance, 0, out=distance)
+    distance = coordinate - np.float32(low)
+    np.minimum(distance, np.float32(high - low) - distance, out=distance)
+    return cv2.threshold(distance, 0, 0, cv2.THRESH_TOZERO, distance)[1]

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from neuroplex.geometry import Array, Box, Shape, apply_affine, blocks, full_from_reduced
+from neuroplex.geometry import Array, Box, Shape, apply_affine, full_from_reduced
 from neuroplex.imaging.features import guess_similarities
 from neuroplex.imaging.matching import PATCH_MARGIN_PX, match_patches, richest_spots, richness
 from neuroplex.imaging.mosaic import Mosaic, Rendered
@@ -20,7 +21,8 @@ OVERVIEW_SIDES_PX = (400, 4000)
 FINEST_PIXEL_UM = 0.3  # smaller pixels add noise and time, but no detail of nuclei
 FINE_SPACING_UM = 60.0
 MIN_PATCHES_ACROSS = 14
-BLOCK_PX = 1024
+BLOCK_PX = 1536
+PATCHES_A_BLOCK_SIDE = 9
 # A patch is worth trying where the fixed image has this share of the detail in its richest places.
 MIN_RICHNESS_SHARE = 0.1
 MAX_MISS_UM = 1.5
@@ -52,7 +54,7 @@ class _Level(NamedTuple):
     factor: float
     patch_px: int
     reach_px: int
-    centres_xy: Array
+    groups_xy: list[Array]  # the patches' centres, a task at a time
     spacing_px: float
 
 
@@ -61,6 +63,27 @@ class _Matches(NamedTuple):
     moving_xy: Array
     variance_px2: Array
     found: Array
+
+
+_NO_MATCHES = _Matches(np.empty((0, 2)), np.empty((0, 2)), np.empty(0), np.empty(0, bool))
+
+
+class _View(NamedTuple):
+    """One side of a round of matching: the full-size image, or its overview."""
+
+    mosaic: Mosaic
+    channel: int
+    own_from_full: Warp
+
+    @classmethod
+    def of_overview(cls, overview: Rendered, factor: float) -> "_View":
+        image = np.where(overview.covered, overview.channels[0], np.nan)
+        return cls(Mosaic.of_image(image, 1.0), 0, Warp(full_from_reduced(1 / factor)))
+
+    def patches(self, centres_xy: Array, half_px: int, full_from_level: Callable[[Array], Array]) -> Rendered:
+        return self.mosaic.render_patches(
+            self.channel, centres_xy - half_px, 2 * half_px, lambda points: self.own_from_full(full_from_level(points))
+        )
 
 
 class Reference:
@@ -97,7 +120,9 @@ class Reference:
         cell = max(2, round(spacing_px / self.factor))
         spots, values = richest_spots(self._richness(max(3, patch_px * factor // self.factor // 2)), (cell, cell))
         centres = np.rint(apply_affine(full_from_reduced(self.factor / factor), spots[values > 0])).astype(int)
-        return _Level(factor, patch_px, reach_px, centres, spacing_px / factor)
+        block = centres // int(min(BLOCK_PX, PATCHES_A_BLOCK_SIDE * spacing_px / factor)) @ (1j, 1)
+        groups = [centres[block == each] for each in np.unique(block)]
+        return _Level(factor, patch_px, reach_px, groups, spacing_px / factor)
 
 
 def register(
@@ -130,7 +155,7 @@ def warped_overview(reference: Reference, found: Registration) -> Array:
     """The moving image on the grid of the reference's overview."""
     enlarge, shrink = Warp(full_from_reduced(reference.factor)), Warp(full_from_reduced(1 / found.overview_factor))
     moving, box = Mosaic.of_image(found.overview.channels[0], 1.0), Box.whole(reference.overview.covered.shape)
-    return _linear(moving, 0, box, lambda points: shrink(found.moving_from_fixed(enlarge(points)))).channels[0]
+    return moving.render([0], box, lambda points: shrink(found.moving_from_fixed(enlarge(points)))).channels[0]
 
 
 def matrix_from_landmarks(fixed_xy: Array, moving_xy: Array) -> Array:
@@ -164,67 +189,26 @@ class _Search:
 
     def refine(self, warp: Warp) -> Registration:
         reference = self.reference
-        small_fixed, small_moving = (
-            Mosaic.of_image(view.channels[0], 1.0) for view in (reference.overview, self.overview)
+        overviews = (
+            _View.of_overview(reference.overview, reference.factor),
+            _View.of_overview(self.overview, self.overview_factor),
         )
-        shrink = Warp(full_from_reduced(1 / self.overview_factor))
-
-        def on_overviews(box: Box, moving_from_level: Callable[[Array], Array]) -> tuple[Rendered, Rendered]:
-            return _linear(small_fixed, 0, box, IDENTITY), _linear(
-                small_moving, 0, box, lambda p: shrink(moving_from_level(p))
-            )
-
-        def at_full_size(box: Box, moving_from_level: Callable[[Array], Array]) -> tuple[Rendered, Rendered]:
-            fixed = _linear(reference.mosaic, reference.channel, box, Warp(full_from_reduced(reference.fine.factor)))
-            return fixed, _linear(self.moving, self.channel, box, moving_from_level)
-
-        rough = self._converge(reference.coarse, on_overviews, warp)
+        rough = self._converge(reference.coarse, overviews, warp)
         if rough.tried >= 4 * MIN_AGREEING and rough.share < MIN_AGREEING_SHARE / 2:
             return rough
-        return self._converge(reference.fine, at_full_size, rough.moving_from_fixed)
+        full_size = _View(reference.mosaic, reference.channel, IDENTITY), _View(self.moving, self.channel, IDENTITY)
+        return self._converge(reference.fine, full_size, rough.moving_from_fixed)
 
-    def _converge(self, level: _Level, render: "_RenderPair", warp: Warp) -> Registration:
+    def _converge(self, level: _Level, views: tuple[_View, _View], warp: Warp) -> Registration:
         """Match and fit, again while patches still move far enough for others to have been out of reach."""
         for _ in range(3):
-            found = self._fit(level, self._match(level, render, warp), warp)
+            parts = self.run(partial(_match, level, views, warp), level.groups_xy, "Matching patches")
+            found = self._fit(level, _Matches(*map(np.concatenate, zip(_NO_MATCHES, *parts, strict=True))), warp)
             points, before, warp = found.points_xy, warp, found.moving_from_fixed
             moved = np.linalg.norm(warp(points) - before(points), axis=1) / warp.scale / level.factor
             if not len(points) or np.percentile(moved, 98) < level.reach_px / 2:
                 break
         return found
-
-    def _match(self, level: _Level, render: "_RenderPair", warp: Warp) -> _Matches:
-        enlarge = Warp(full_from_reduced(level.factor))
-        half = level.patch_px // 2
-
-        def match_block(centres: Array) -> _Matches:
-            box = Box.around(centres).grown(half + PATCH_MARGIN_PX + level.reach_px)
-            fixed, moving = render(box, lambda points: warp(enlarge(points)))
-            local = centres - (box.left, box.top)
-            both = fixed.covered & moving.covered
-            # The edge of a scan looks alike wherever it is, so it stays out of the patches.
-            local = local[_cut(both, local, half + 2).all(axis=(1, 2))]
-            if not len(local):
-                return _Matches(np.empty((0, 2)), np.empty((0, 2)), np.empty(0), np.empty(0, bool))
-            matches = match_patches(
-                _cut(fixed.channels[0], local, half + PATCH_MARGIN_PX),
-                _cut(moving.channels[0], local, half + PATCH_MARGIN_PX + level.reach_px),
-                reach_px=level.reach_px,
-            )
-            points = local + (box.left - 0.5, box.top - 0.5) + matches.centre_xy  # noqa: RUF005
-            variance = matches.variance_px2 * (level.factor * warp.scale) ** 2
-            return _Matches(enlarge(points), warp(enlarge(points + matches.shift_xy)), variance, matches.found)
-
-        centres = level.centres_xy
-        shape = [int(side / level.factor) + 1 for side in self.reference.shape]
-        groups = [
-            centres[((centres >= (box.left, box.top)) & (centres < (box.right, box.bottom))).all(axis=1)]
-            for box in blocks(tuple(shape), BLOCK_PX if level is self.reference.fine else BLOCK_PX // 2)
-        ]
-        parts = self.run(match_block, [group for group in groups if len(group)], "Matching patches")
-        if not parts:
-            return _Matches(np.empty((0, 2)), np.empty((0, 2)), np.empty(0), np.empty(0, bool))
-        return _Matches(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
     def _fit(self, level: _Level, matches: _Matches, warp: Warp) -> Registration:
         nothing = self.unmatched(warp, tried=len(matches.found))
@@ -241,13 +225,19 @@ class _Search:
         )
 
 
-_RenderPair = Callable[[Box, Callable[[Array], Array]], tuple[Rendered, Rendered]]
-
-
-def _linear(mosaic: Mosaic, channel: int, box: Box, mosaic_from_output: Callable[[Array], Array]) -> Rendered:
-    # OpenCV's cubic kernel displaces smooth detail by up to 0.05 px; the linear one blurs, but evenly.
-    return mosaic.render([channel], box, mosaic_from_output, interpolation=cv2.INTER_LINEAR)
-
-
-def _cut(image: Array, centres_xy: Array, half_px: int) -> Array:
-    return np.array([image[y - half_px : y + half_px, x - half_px : x + half_px] for x, y in centres_xy.tolist()])
+def _match(level: _Level, views: tuple[_View, _View], warp: Warp, centres_xy: Array) -> _Matches:
+    enlarge = Warp(full_from_reduced(level.factor))
+    half = level.patch_px // 2 + PATCH_MARGIN_PX
+    fixed = views[0].patches(centres_xy, half, enlarge)
+    moving = views[1].patches(centres_xy, half + level.reach_px, lambda points: warp(enlarge(points)))
+    # The edge of a scan looks alike wherever it is, so it stays out of the patches.
+    rims = (slice(rim, -rim) for rim in (PATCH_MARGIN_PX - 2, PATCH_MARGIN_PX - 2 + level.reach_px))
+    whole = np.all(
+        [each.covered[:, rim, rim].all(axis=(1, 2)) for each, rim in zip((fixed, moving), rims, strict=True)], axis=0
+    )
+    if not whole.any():
+        return _NO_MATCHES
+    matches = match_patches(fixed.channels[0][whole], moving.channels[0][whole], reach_px=level.reach_px)
+    points = centres_xy[whole] - 0.5 + matches.centre_xy
+    variance = matches.variance_px2 * (level.factor * warp.scale) ** 2
+    return _Matches(enlarge(points), warp(enlarge(points + matches.shift_xy)), variance, matches.found)

@@ -38,7 +38,9 @@ class Pyramid:
             depth = len(levels)
             chunk_px = BLOCK_PX >> depth if depth < BLOCK_LEVELS else TOP_CHUNK_PX
             level_shape = (*shape[:-2], *Box.whole(shape).reduced(2**depth).shape)
-            levels.append(ZarrArray.create(path / str(depth), level_shape, dtype, chunk_px))
+            # The reduced levels are a quarter of the store and are read most, so they trade size for speed.
+            compressor = "lz4" if depth else "zstd"
+            levels.append(ZarrArray.create(path / str(depth), level_shape, dtype, chunk_px, compressor))
         pyramid = cls(path, levels, pixel_size_um)
         labels = {} if pyramid._is_image else {"image-label": {"version": "0.4", "source": {"image": "../../"}}}
         _write_group(path, {"multiscales": [pyramid._multiscale()]} | labels)
@@ -116,7 +118,7 @@ class Pyramid:
 
     def _stored(self, pixels: Array) -> Array:
         if self.dtype == np.uint16 and pixels.dtype.kind == "f":
-            return cv2.add(pixels, (0.0,), dtype=cv2.CV_16U)  # type: ignore[call-overload,no-any-return]  # rounds and clips
+            return cv2.add(pixels, (0.0,), dtype=cv2.CV_16U)  # rounds and clips
         return pixels.astype(self.dtype, copy=False)
 
     def _halve(self, pixels: Array) -> Array:

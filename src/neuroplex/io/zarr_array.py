@@ -5,7 +5,9 @@ import, so the pixels' path calls Blosc directly. The tests read these stores ba
 """
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,12 @@ import numpy as np
 
 from neuroplex.geometry import Array, Box
 
-COMPRESSOR = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1, "blocksize": 0}
+BLOSC_BLOCK_BYTES = 2**18  # a third faster than the default, and a little smaller
+
+
+_encode: Callable[..., bytes | bytearray] = partial(
+    imagecodecs.blosc_encode, level=1, shuffle=1, blocksize=BLOSC_BLOCK_BYTES, numthreads=1
+)
 
 
 @dataclass(frozen=True)
@@ -25,28 +32,38 @@ class ZarrArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunk_px: int
+    compressor: str
 
     @classmethod
-    def create(cls, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_px: int) -> "ZarrArray":
+    def create(
+        cls, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_px: int, compressor: str
+    ) -> "ZarrArray":
         path.mkdir(parents=True)
         description = {
             "zarr_format": 2,
             "shape": shape,
             "chunks": [1] * (len(shape) - 2) + [chunk_px, chunk_px],
             "dtype": dtype.str,
-            "compressor": COMPRESSOR,
+            "compressor": {
+                "id": "blosc",
+                "cname": compressor,
+                "clevel": 1,
+                "shuffle": 1,
+                "blocksize": BLOSC_BLOCK_BYTES,
+            },
             "fill_value": 0,
             "order": "C",
             "filters": None,
             "dimension_separator": "/",
         }
         (path / ".zarray").write_text(json.dumps(description, indent=1))
-        return cls(path, shape, dtype, chunk_px)
+        return cls(path, shape, dtype, chunk_px, compressor)
 
     @classmethod
     def open(cls, path: Path) -> "ZarrArray":
         description = json.loads((path / ".zarray").read_text())
-        return cls(path, tuple(description["shape"]), np.dtype(description["dtype"]), description["chunks"][-1])
+        shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"])
+        return cls(path, shape, dtype, description["chunks"][-1], description["compressor"]["cname"])
 
     def write_chunk(self, leading: tuple[int, ...], row: int, column: int, pixels: Array) -> None:
         """Store the chunk at that row and column of the chunk grid. `pixels` is smaller at the far edges."""
@@ -58,7 +75,7 @@ class ZarrArray:
             pixels = np.pad(pixels, [(0, self.chunk_px - side) for side in pixels.shape])
         whole = np.ascontiguousarray(pixels, self.dtype)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(imagecodecs.blosc_encode(whole, level=1, compressor="zstd", shuffle=1, numthreads=1))
+        path.write_bytes(_encode(whole, compressor=self.compressor))
 
     def __getitem__(self, index: Any) -> Array:
         parts = index if isinstance(index, tuple) else (index,)

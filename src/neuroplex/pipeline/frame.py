@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cv2
 import numpy as np
 
 from neuroplex.errors import InputError
@@ -41,8 +40,7 @@ def choose_frame(job: SectionJob, reference: StitchedCycle) -> Frame:
     factor = max(1, round(ISLAND_PIXEL_UM / mosaic.pixel_size_um))
     if job.section.island is not None:
         mask = _island(job, reference, factor)
-        left, top, width, height = (factor * side for side in cv2.boundingRect(mask.view(np.uint8)))
-        window = Box(top, left, top + height, left + width)
+        window = Box(*(factor * edge for edge in Box.holding(mask)))
     if (earlier := _earlier_origin(job, reference)) is not None:
         left, top = earlier
         if max(left - window.left, top - window.top) <= MAX_CUT_SHARE * min(mosaic.layout.tile_shape):

@@ -14,6 +14,7 @@ from neuroplex.pipeline.frame import Frame, choose_frame
 from neuroplex.pipeline.quality import Quality, judge_image
 from neuroplex.pipeline.resample import write_image
 from neuroplex.pipeline.stage import Inputs, SectionJob, Stage
+from neuroplex.pipeline.tiles import release_tiles
 from neuroplex.report.pictures import encode, stretch
 from neuroplex.results import FORMAT_VERSION, IMAGE, QC, TRANSFORMS, SectionResults, write_bytes, write_json
 from neuroplex.transforms import IDENTITY, Warp
@@ -37,6 +38,13 @@ def _inputs(job: SectionJob) -> Inputs:
 
 
 def _make(job: SectionJob, draft: SectionResults) -> None:
+    try:
+        _register_and_write(job, draft)
+    finally:
+        release_tiles()
+
+
+def _register_and_write(job: SectionJob, draft: SectionResults) -> None:
     first, *others = (stitch_cycle(job, number, draft.folder / "scratch") for number in job.scans)
     if first.stitching.camera_from_stage is None:
         raise _unstitchable(job, first)

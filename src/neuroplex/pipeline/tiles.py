@@ -1,6 +1,7 @@
 """A scan as the imaging steps want it: one plane for each tile and channel, cheap to read by window."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from neuroplex.tasks import TaskMap
 
 DECODE_BLOCK_PX = 2048
 LARGEST_WHOLE_TILE_PX = 4096
+LARGEST_KEPT_PLANE_PIXELS = 2400**2
+KEPT_PLANES = 64
 
 
 @dataclass(frozen=True)
@@ -33,18 +36,32 @@ class ScanTiles:
         return self.scan.header.dtype.newbyteorder("=")
 
     def __getitem__(self, index: tuple[Any, ...]) -> Array:
-        tile, channel, rows, columns = index + (slice(None),) * (4 - len(index))
-        y, x = range(self.shape[2])[rows], range(self.shape[3])[columns]
-        box = Box(y.start, x.start, y.stop, x.stop)
+        tile, channel, *window = index
+        rows, columns = window or (slice(None), slice(None))
+        if self.shape[2] * self.shape[3] <= LARGEST_KEPT_PLANE_PIXELS:
+            return _kept_plane(self, tile, channel)[rows, columns]
+        y, x = range(*rows.indices(self.shape[2])), range(*columns.indices(self.shape[3]))
+        return self.read(tile, channel, Box(y.start, x.start, y.stop, x.stop))[:: y.step, :: x.step]
+
+    def read(self, tile: int, channel: int, box: Box) -> Array:
         if self.scratch is None:
-            window: Array = self.scan.read(tile, channel, box)[0]
-        else:
-            strides = (self.shape[3] * self.dtype.itemsize, self.dtype.itemsize)
-            window = map_window(self.scratch, self.offset_bytes(tile, channel, 0, 0), self.dtype, strides, box)
-        return window[:: y.step, :: x.step]
+            return np.asarray(self.scan.read(tile, channel, box)[0])
+        strides = (self.shape[3] * self.dtype.itemsize, self.dtype.itemsize)
+        return map_window(self.scratch, self.offset_bytes(tile, channel, 0, 0), self.dtype, strides, box)
 
     def offset_bytes(self, tile: int, channel: int, y: int, x: int) -> int:
         return int(np.ravel_multi_index((tile, channel, y, x), self.shape)) * self.dtype.itemsize
+
+
+@lru_cache(KEPT_PLANES)
+def _kept_plane(tiles: ScanTiles, tile: int, channel: int) -> Array:
+    """Neighbouring windows share a tile's pages, and mapping those again costs as much as reading them."""
+    return tiles.read(tile, channel, Box.whole(tiles.shape))
+
+
+def release_tiles() -> None:
+    """Unmap every file, before scratch is deleted or written again."""
+    _kept_plane.cache_clear()
 
 
 def flat_tiles(scan: Scan, scratch: Path, *, focus_channel: int, run: TaskMap) -> tuple[Raster, list[int]]:

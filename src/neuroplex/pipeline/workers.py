@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import cv2
+import numpy as np
 
 from neuroplex.tasks import Item, Result, TaskMap
 
@@ -39,6 +40,9 @@ def usable_cores() -> int:
 @contextmanager
 def worker_threads(count: int | None, watcher: Watcher) -> Iterator[TaskMap]:
     """A `TaskMap` on `count` threads, with OpenCV held to the thread that calls it."""
+    # Once glibc has freed one large array, it keeps smaller ones for reuse instead of returning each to the system,
+    # which would otherwise spend a tenth of the run clearing pages.
+    np.empty(30 * 2**20, np.uint8)
     opencv_threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     pool = ThreadPoolExecutor(count or usable_cores())
