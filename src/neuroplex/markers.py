@@ -17,6 +17,7 @@ class Marker:
     role: Role
     genes: tuple[str, ...] = ()
     synonyms: tuple[str, ...] = ()
+    specific: bool = True  # False where cells of other types carry it too, or lie wrapped in it
 
 
 KNOWN_MARKERS = (
@@ -31,18 +32,27 @@ KNOWN_MARKERS = (
     Marker("ALDH1L1", "astrocyte", ("ALDH1L1",)),
     Marker("EAAT1", "astrocyte", ("SLC1A3",), ("GLAST",)),
     Marker("EAAT2", "astrocyte", ("SLC1A2",), ("GLT-1",)),
-    Marker("GS", "astrocyte", ("GLUL",), ("Glutamine synthetase",)),
-    Marker("YKL-40", "astrocyte", ("CHI3L1",)),
+    Marker("GS", "astrocyte", ("GLUL",), ("Glutamine synthetase",), specific=False),
+    Marker("YKL-40", "astrocyte", ("CHI3L1",), specific=False),
+    Marker("SOX9", "astrocyte", ("SOX9",)),
+    Marker("S100B", "astrocyte", ("S100B",), ("S100β",), specific=False),
+    Marker("AQP4", "astrocyte", ("AQP4",), ("Aquaporin-4",), specific=False),
     Marker("IBA1", "microglia", ("AIF1",)),
     Marker("TMEM119", "microglia", ("TMEM119",)),
     Marker("P2RY12", "microglia", ("P2RY12",), ("P2Y12",)),
     Marker("CD68", "microglia", ("CD68",)),
-    Marker("CD74", "microglia", ("CD74",)),
-    Marker("MHC2", "microglia", ("HLA-DRA",), ("MHCII", "HLA-DR")),
-    Marker("FTL", "microglia", ("FTL",), ("Ferritin",)),
+    Marker("CD74", "microglia", ("CD74",), specific=False),
+    Marker("MHC2", "microglia", ("HLA-DRA",), ("MHCII", "HLA-DR"), specific=False),
+    Marker("FTL", "microglia", ("FTL",), ("Ferritin",), specific=False),
+    Marker("PU.1", "microglia", ("SPI1",)),
     Marker("CNP", "oligodendrocyte", ("CNP",), ("CNPase",)),
     Marker("OLIG2", "oligodendrocyte", ("OLIG2",)),
+    Marker("SOX10", "oligodendrocyte", ("SOX10",)),
     Marker("CD31", "vascular", ("PECAM1",)),
+    Marker("CLDN5", "vascular", ("CLDN5",), ("Claudin-5",)),
+    Marker("GLUT1", "vascular", ("SLC2A1",)),
+    Marker("COL4", "vascular", ("COL4A1",), ("Collagen IV", "Col IV")),
+    Marker("PDGFRB", "vascular", ("PDGFRB",), ("PDGFRβ",)),
     Marker("4G8", "amyloid", (), ("Aβ", "Abeta", "Amyloid", "Amyloid-β", "β-amyloid", "6E10", "Aβ1-42", "Aβ42")),
     Marker("Aβ1-40", "amyloid", (), ("Aβ40",)),
     Marker("PHF", "tau", ("MAPT",), ("PHF1", "pTau", "pTau PHF", "phospho-tau", "AT8")),

@@ -34,7 +34,7 @@ def open_label_image(path: Path) -> LabelImage:
         pixels: Raster | None = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
         if pixels is None:
             raise damaged(path, "it is no PNG image")
-        n_planes, shape, window = np.prod(pixels.shape[2:]), pixels.shape, lambda box: pixels[box.slices]
+        n_planes, shape, window = int(np.prod(pixels.shape[2:])), pixels.shape, lambda box: pixels[box.slices]
     else:
         scan = open_scan(path)
         n_planes = scan.header.n_tiles * scan.header.n_channels * scan.header.n_planes

@@ -2,7 +2,15 @@
 
 from neuroplex.io.annotations.drawing import Annotation, Drawing
 from neuroplex.io.annotations.geojson import write_qupath_points
-from neuroplex.io.annotations.lookup import names_at, smallest_holding
+from neuroplex.io.annotations.lookup import all_names_at, names_at, smallest_holding
 from neuroplex.io.annotations.reader import read_annotations
 
-__all__ = ["Annotation", "Drawing", "names_at", "read_annotations", "smallest_holding", "write_qupath_points"]
+__all__ = [
+    "Annotation",
+    "Drawing",
+    "all_names_at",
+    "names_at",
+    "read_annotations",
+    "smallest_holding",
+    "write_qupath_points",
+]

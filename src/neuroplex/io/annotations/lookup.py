@@ -34,3 +34,14 @@ def names_at(shapes: Sequence[Annotation], points_xy: Array) -> Array:
     regions = [shape for shape in shapes if shape.name and not shape.detected]
     names = np.array([*(region.name for region in regions), None], dtype=object)
     return names[smallest_holding(regions, points_xy)]
+
+
+def all_names_at(shapes: Sequence[Annotation], points_xy: Array) -> Array:
+    """The names of all regions that hold each point, such as `grey matter; layer 3`, or None."""
+    by_name: dict[str, list[Annotation]] = {}
+    for shape in shapes:
+        by_name.setdefault(shape.name, []).append(shape)
+    joined = np.full(len(points_xy), "", dtype=object)
+    for name, outlines in by_name.items():
+        joined[names_at(outlines, points_xy) == name] += f"; {name}"
+    return np.array([names[2:] or None for names in joined], dtype=object)

@@ -1,0 +1,171 @@
+"""The report's part on a section's cell types, regions and labels."""
+
+from collections.abc import Iterable, Iterator
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+import cv2
+import numpy as np
+
+from neuroplex.geometry import Array, Box, px_from_um
+from neuroplex.markers import CELL_TYPES, UNKNOWN
+from neuroplex.report.blocks import Block, Figure, Picture, Table
+from neuroplex.report.cells import FIELD_SIDE_PX, typical_fields
+from neuroplex.report.pictures import composite, encode, outlines, rgb, view, with_scale_bar
+from neuroplex.results import SectionResults
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TYPE_COLOURS: dict[str, str] = dict(
+    zip((*CELL_TYPES, UNKNOWN), ("2ECC71", "FF5A36", "FFD91A", "E05CFF", "29C5FF", "A0A0A0"), strict=True)
+)
+_OTHER_COLOURS = ("F4A6C8", "5B7FFF", "FF9F1C", "9AE6D0", "B5895A", "C8E66E", "B39DFF", "FFFFFF")
+_NUCLEAR_COLOUR = "303070"
+_MAP_SIDE_PX = 720
+
+
+def class_colours(names: Iterable[str]) -> dict[str, str]:
+    """Six hex digits for each name. Our cell types always have the same."""
+    others = cycle(_OTHER_COLOURS)
+    return {name: _TYPE_COLOURS.get(name) or next(others) for name in names}
+
+
+def blocks(section: SectionResults) -> Iterator[Block]:
+    cells, qc = section.cells(), section.qc()
+    if cells.empty:
+        return
+    if "types" in qc:
+        yield _fields(section, cells, qc)
+        yield _counts(cells, qc["types"])
+    if shown := {column: key for column, key in (("cell_type", "types"), ("region", "regions")) if key in qc}:
+        colours = class_colours(dict.fromkeys(name for key in shown.values() for name in qc[key]["counts"]))
+        pictures = [_map(section, cells, cells[column], colours, key) for column, key in shown.items()]
+        yield Figure("Where the cells lie", "One dot a cell.", pictures, columns=2, legend=list(colours.items()))
+    if "regions" in qc:
+        yield _regions(cells, qc)
+    if "labels" in qc:
+        yield from _labels(cells, qc)
+
+
+def methods(section: SectionResults) -> Iterator[str]:
+    types = section.qc().get("types")
+    if types is None:
+        return
+    how = f"by the trained model {types['model']}"
+    if not types["model"]:
+        how = (
+            f"without labels, from {', '.join(marker['marker'] for marker in types['markers'])} in and around each "
+            "nucleus and from its size, elongation and brightness, by a mixture model fitted to each section"
+        )
+    yield f"Cells were typed {how}. Those with a probability under {types['min_probability']:g} are unknown."
+
+
+def _fields(section: SectionResults, cells: "pd.DataFrame", qc: dict[str, Any]) -> Figure:
+    image, colours = section.image(), class_colours(qc["types"]["counts"])
+    stained = {marker["marker"]: marker["stained_cells"] for marker in qc["types"]["markers"]}
+    index_of = {channel["name"]: index for index, channel in enumerate(qc["channels"])}
+    shown: dict[str, str] = {}
+    for channel in sorted(qc["channels"], key=lambda channel: -stained.get(channel["name"], 0)):
+        if channel["role"] in (*CELL_TYPES, "nuclear"):
+            shown.setdefault(channel["role"], channel["name"])
+    tints = [_TYPE_COLOURS.get(role, _NUCLEAR_COLOUR) for role in shown] or ["FFFFFF"]
+    channels = [index_of[name] for name in shown.values()] or [0]
+
+    pictures = []
+    for box in typical_fields(section, cells):
+        stains = composite(image, channels, tints, box, side_px=FIELD_SIDE_PX)
+        labels = view(section.nuclei(), None, box, side_px=FIELD_SIDE_PX)
+        zoom = FIELD_SIDE_PX / max(labels.shape)
+        picture = 0.75 * cv2.resize(stains, None, fx=zoom, fy=zoom)
+        labels = cv2.resize(labels, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+        here = cells[cells["label"].isin(np.unique(labels[labels > 0]))]
+        edge = outlines(labels)
+        # A disc with a white edge, since an outline in a marker's own colour would vanish against it.
+        for name, colour in colours.items():
+            picture[np.isin(labels, here["label"][here["cell_type"] == name].to_numpy(np.int64))] = rgb(colour)
+        picture[edge] = 1
+        width_um = box.shape[1] * image.pixel_size_um
+        where = f"x {box.left * image.pixel_size_um:,.0f} µm, y {box.top * image.pixel_size_um:,.0f} µm"
+        pictures.append(encode(with_scale_bar(picture, width_um=width_um), where))
+    legend = [(f"{name} ({shown[name]})" if name in shown else name, colour) for name, colour in colours.items()]
+    caption = "Each nucleus is filled with its type's colour, and should lie in a cell body of that colour."
+    return Figure("Cell types", caption, pictures, columns=3, legend=legend)
+
+
+def _counts(cells: "pd.DataFrame", types: dict[str, Any]) -> Table:
+    rows = []
+    for name, count in types["counts"].items():
+        markers = [
+            f"{each['marker']} ({each['stained_cells']:,}{f', {sd:.0f} SD' if (sd := each['separation']) else ''})"
+            for each in types["markers"]
+            if each["cell_type"] == name
+        ]
+        basis, probability = ", ".join(markers), cells["cell_type_probability"][cells["cell_type"] == name].median()
+        if name in types["without_marker"]:
+            basis = "no marker: long nuclei alone" if name == "vascular" else "no marker: such cells are unknown"
+            count = count if name == "vascular" else None
+        share = None if count is None else 100 * count / len(cells)
+        rows.append([name, count, share, None if name == UNKNOWN else float(probability), basis])
+    caption = (
+        f"Unknown cells have no type with a probability of {types['min_probability']:g}; {types['not_measured']:,} of "
+        f"them could not be measured. The {types['to_label']['count']} cells most worth labelling are QuPath points in "
+        f"{types['to_label']['file']}, in the section's folder."
+    )
+    headings = ["Type", "Cells", "Share, %", "Median probability", "Markers (cells that show it, contrast)"]
+    if types["model"]:
+        return Table("Cells by type", caption, headings[:-1], [row[:-1] for row in rows])
+    caption += " A contrast near 4 SD, the least that counts, means a weak stain: look at that type's cells."
+    return Table("Cells by type", caption, headings, rows)
+
+
+def _map(
+    section: SectionResults, cells: "pd.DataFrame", names: "pd.Series", colours: dict[str, str], label: str
+) -> Picture:
+    image = section.image()
+    scale = _MAP_SIDE_PX / max(image.shape[1:])
+    height, width = (max(round(side * scale), 1) for side in Box.whole(image.shape).shape)
+    x, y = np.floor((px_from_um(cells[["x_um", "y_um"]].to_numpy(float), image.pixel_size_um) + 0.5) * scale).T
+    code = names.map({name: index for index, name in enumerate(colours, start=1)}).fillna(0).to_numpy(int)
+    seen = (x >= 0) & (x < width) & (y >= 0) & (y < height) & (code > 0)
+    reach = int(np.clip(0.2 * np.sqrt(height * width / len(cells)), 0, 4))
+    codes: Array = np.zeros((height, width), int)
+    for down, right in np.argwhere(cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)) - reach:
+        rows, columns = (y[seen] + down).clip(0, height - 1), (x[seen] + right).clip(0, width - 1)
+        codes[rows.astype(int), columns.astype(int)] = code[seen]
+    picture = np.array([rgb(colour) for colour in ("101010", *colours.values())])[codes]
+    return encode(with_scale_bar(picture, width_um=image.shape[2] * image.pixel_size_um), label, lossless=True)
+
+
+def _regions(cells: "pd.DataFrame", qc: dict[str, Any]) -> Table:
+    types = list(qc.get("types", {}).get("counts", ()))
+    members = {name: cells["region"] == name for name in qc["regions"]["counts"]}
+    rows = [
+        [name, int(inside.sum()), *(int((cells["cell_type"][inside] == each).sum()) for each in types)]
+        for name, inside in (*members.items(), ("in no region", cells["region"].isna()))
+    ]
+    caption = "A cell inside several outlines counts for the smallest."
+    return Table("Cells by region", caption, ["Region", "Cells", *types], rows)
+
+
+def _labels(cells: "pd.DataFrame", qc: dict[str, Any]) -> Iterator[Table]:
+    headings = {
+        "points": "Points with a class",
+        "missed": "On no nucleus",
+        "conflicting": "Disagreeing on one nucleus",
+        "cells": "Cells labelled",
+        "unnamed": "Points with no class",
+    }
+    caption = "Points that hit no nucleus, disagree with each other or have no class are left out."
+    yield Table("Labels", caption, list(headings.values()), [[qc["labels"][key] for key in headings]])
+    if "types" in qc and qc["labels"]["cells"]:
+        types = list(qc["types"]["counts"])
+        rows: list[list[Any]] = [
+            [str(name), *(int((typed == each).sum()) for each in types)]
+            for name, typed in cells.groupby("labelled_type")["cell_type"]
+        ]
+        rows.sort(key=lambda row: types.index(row[0]) if row[0] in types else len(types))
+        caption = f"{qc['labels']['typed_alike']:,} of {qc['labels']['cells']:,} cells were typed as labelled."
+        if qc["types"]["model"]:
+            caption += " If the model was trained on these labels, this flatters it."
+        yield Table("Types against labels", caption, ["Labelled as", *types], rows)
