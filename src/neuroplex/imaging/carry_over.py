@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from neuroplex.geometry import Array, Box, Raster, blocks
-from neuroplex.imaging.filters import band_pass
+from neuroplex.imaging.filters import band_pass, reduce
 from neuroplex.tasks import TaskMap, in_turn
 
 WINDOW_PX = 8
@@ -19,19 +19,31 @@ BLOCK_PX = 512
 MAX_BLOCKS = 64
 BRIGHTEST_SHARE = 0.03
 MIN_WINDOWS = 20
-INDEPENDENT_PIXELS = 6  # in one window, after filtering
-MIN_CONTRAST = 3.0  # of a source's window, over its usual texture
+NEARBY_WINDOWS = 3  # far enough to be another cell, and near enough to be like tissue
+# A source's window must stand out from its usual texture or, where the stain is everywhere, from its usual level.
+MIN_CONTRAST = 3.0
+MIN_LEVEL_SHARE = 0.4
 MIN_FRACTION = 0.02
 # At full strength it is the same stain seen twice rather than a remnant.
 MAX_FRACTION = 0.8
 MAX_RATIO_SPREAD = 0.12
-MAX_NOISE_SPREAD = 0.4
+NOISE_ALLOWANCE = 1.3
+MAX_NOISE_SPREAD = 1.0
+MIN_SIGNIFICANCE = 10.0
+AUTOFLUORESCENT_CORRELATION = 0.5
 
 
 class CarryOver(NamedTuple):
     source: int
     target: int
     fraction: float
+
+
+class _Windows(NamedTuple):
+    energy: Array  # (window, channel)
+    level: Array  # likewise: the energy that detail as strong as the light itself would have
+    products: Array  # (bright window, channel, channel)
+    chance: Array  # the same, but with the second channel taken from a window nearby
 
 
 def find_carry_over(
@@ -53,22 +65,27 @@ def find_carry_over(
         return []
     boxes = boxes[:: -(-len(boxes) // MAX_BLOCKS)]
     parts = run(lambda box: _windows(image, cycle_of, measured, box), boxes, "Looking for carry-over")
-    energy, products = (np.concatenate(columns) for columns in zip(*parts, strict=True))
-    usual = np.array([np.percentile(column[column > 0], 60) if column.any() else 0 for column in energy.T])
+    energy, level, products, chance = (np.concatenate(columns) for columns in zip(*parts, strict=True))
+    least_energy = np.minimum(MIN_CONTRAST**2 * _usual(energy), MIN_LEVEL_SHARE**2 * _usual(level))
     count = max(3 * MIN_WINDOWS, int(BRIGHTEST_SHARE * len(energy)))
     found = []
     for source in sorted({source for source, _ in pairs}):
         brightest = np.argsort(-products[:, source, source], kind="stable")[:count]
-        windows = products[brightest[products[brightest, source, source] > MIN_CONTRAST**2 * usual[source]]]
+        brightest = brightest[products[brightest, source, source] > least_energy[source]]
+        windows = products[brightest], chance[brightest]
         for target in (target for earlier, target in pairs if earlier == source):
-            fraction = _steady_fraction(windows[windows[:, target, target] > 0], source, target, usual[target])
+            fraction = _steady_fraction(*windows, source, target)
             if fraction is not None and MIN_FRACTION <= fraction <= MAX_FRACTION:
                 found.append(CarryOver(channels[source], channels[target], fraction))
     return found
 
 
-def _windows(image: Raster, cycle_of: dict[int, int], measured: dict[int, Raster], box: Box) -> tuple[Array, Array]:
-    """Each window's energy by channel, and all products of channels for those where some channel is bright."""
+def _usual(by_window: Array) -> Array:
+    return np.array([np.percentile(column[column > 0], 60) if column.any() else 0 for column in by_window.T])
+
+
+def _windows(image: Raster, cycle_of: dict[int, int], measured: dict[int, Raster], box: Box) -> _Windows:
+    """Each window's energy by channel, and products of channels for those where some channel is bright."""
     rows, columns = (side // WINDOW_PX for side in box.shape)
 
     def by_window(pixels: Array) -> Array:
@@ -80,29 +97,39 @@ def _windows(image: Raster, cycle_of: dict[int, int], measured: dict[int, Raster
         cycle: by_window(cv2.erode(measured[cycle][box.slices], margin)).all(axis=1) for cycle in set(cycle_of.values())
     }
     detail = np.empty((rows * columns, len(cycle_of), WINDOW_PX**2), np.float32)
+    level = np.empty(detail.shape[:2], np.float32)
     for index, (channel, cycle) in enumerate(cycle_of.items()):
-        detail[:, index] = by_window(band_pass(image[channel, *box.slices].astype(np.float32), 0.7, 7))
+        pixels = image[channel, *box.slices].astype(np.float32)
+        detail[:, index] = by_window(band_pass(pixels, 0.7, 7))
         detail[~whole[cycle], index] = 0
+        level[:, index] = (WINDOW_PX * reduce(pixels, WINDOW_PX).ravel()) ** 2 * whole[cycle]
     energy = np.einsum("wcp,wcp->wc", detail, detail)
     keep = min(len(energy), max(3 * MIN_WINDOWS, int(3 * BRIGHTEST_SHARE * len(energy))))
-    bright = detail[np.unique(np.argpartition(-energy, keep - 1, axis=0)[:keep])]
-    return energy, bright @ bright.transpose(0, 2, 1)
+    chosen = np.unique(np.argpartition(-energy, keep - 1, axis=0)[:keep])
+    bright, nearby = detail[chosen], detail[(chosen + NEARBY_WINDOWS * (columns + 1)) % len(detail)]
+    return _Windows(energy, level, bright @ bright.transpose(0, 2, 1), bright @ nearby.transpose(0, 2, 1))
 
 
-def _steady_fraction(products: Array, source: int, target: int, usual_target_energy: float) -> float | None:
+def _steady_fraction(products: Array, chance: Array, source: int, target: int) -> float | None:
     """The target's slope on the source, where it is the same in all these windows but for the target's own texture."""
+    usable = products[:, target, target] > 0
     others = [channel for channel in range(products.shape[1]) if channel not in (source, target)]
     if len(others) >= 2:  # autofluorescence keeps a steady ratio too, but shows in most channels
         norms = np.sqrt(np.einsum("wcc->wc", products)) + 1e-20
         correlations = np.sort(products[:, source, others] / norms[:, [source]] / norms[:, others], axis=1)
-        products = products[correlations[:, (len(others) - 1) // 3] < 0.5]
-    if len(products) < MIN_WINDOWS:
+        with_most = correlations[:, (len(others) - 1) // 3]
+        usable &= with_most < AUTOFLUORESCENT_CORRELATION
+        if usable.any() and np.median(with_most[usable]) > AUTOFLUORESCENT_CORRELATION / 2:
+            return None
+    if usable.sum() < MIN_WINDOWS:
         return None
-    slopes = products[:, source, target] / products[:, source, source]
-    fraction, spread = _densest_half(slopes)
-    noise = float(np.sqrt(usual_target_energy / np.median(products[:, source, source]) / INDEPENDENT_PIXELS))
-    allowed = np.hypot(MAX_RATIO_SPREAD * fraction, min(noise, MAX_NOISE_SPREAD * fraction))
-    return fraction if spread <= allowed else None
+    same, apart = products[usable, source], chance[usable, source]
+    fraction, spread = _densest_half(same[:, target] / same[:, source])
+    # How much the slopes would scatter if the target's own signal knew nothing of the source.
+    noise = _densest_half((apart[:, target] - fraction * apart[:, source]) / same[:, source])[1]
+    steady = spread <= np.hypot(MAX_RATIO_SPREAD * fraction, NOISE_ALLOWANCE * noise)
+    clear = fraction > max(spread / MAX_NOISE_SPREAD, MIN_SIGNIFICANCE * spread / np.sqrt(len(same)))
+    return fraction if steady and clear else None
 
 
 def _densest_half(values: Sequence[float] | Array) -> tuple[float, float]:

@@ -23,8 +23,10 @@ MARGIN_PX = 8
 MIN_CONTRAST_SHARE = 0.15
 MIN_SIGNAL_SHARE = 0.35
 MIN_CORRELATION = 0.5
-MIN_SHARPNESS_SHARE = 0.6
+MIN_SHARPNESS_SHARE = 0.75
+SHARPNESS_WINDOW_CELLS = 1.5
 FOLD_BRIGHTNESS = 1.4  # two layers of tissue are twice as bright
+TINY = 1e-20
 TISSUE_REACH_UM = 40.0  # how far a verdict extends from the nucleus that it rests on
 
 
@@ -79,7 +81,7 @@ def _cell_means(first: Raster, later: Raster, scanned: tuple[Raster, Raster], bo
     factors = {
         "f": (f, clear), "g": (g, clear), "clear": (clear, clear), "scanned": (in_later, in_later),
         "ff": (f_band, f_band), "gg": (g_band, g_band), "fg": (f_band, g_band),
-        "ff_fine": (f_fine, f_fine), "gg_fine": (g_fine, g_fine),
+        "ff_fine": (f_fine, f_fine), "gg_fine": (g_fine, g_fine), "fg_fine": (f_fine, g_fine),
         "xx": (fx, fx), "yy": (fy, fy), "xy": (fx, fy),
         "xf": (fx, f_band), "yf": (fy, f_band), "xg": (fx, g_band), "yg": (fy, g_band),
     }  # fmt: skip
@@ -88,7 +90,7 @@ def _cell_means(first: Raster, later: Raster, scanned: tuple[Raster, Raster], bo
 
 
 def _judge(sums: dict[str, Array], pixel_size_um: float) -> TissueChange:
-    ff, gg, fg = (blur(sums[name], 0.6) + np.float32(1e-20) for name in ("ff", "gg", "fg"))
+    ff, gg, fg = (blur(sums[name], 0.6) + TINY for name in ("ff", "gg", "fg"))
     clear = sums["clear"] > 0.99
     state = np.where(sums["scanned"] > 0, Tissue.SOUND, Tissue.NOT_SCANNED).astype(np.uint8)
     correlation = fg / np.sqrt(ff) / np.sqrt(gg)
@@ -96,7 +98,7 @@ def _judge(sums: dict[str, Array], pixel_size_um: float) -> TissueChange:
     if not alike.any():
         return TissueChange(state, np.zeros_like(clear), clear, np.full(state.shape, np.nan, np.float32), None)
 
-    least_energy = MIN_CONTRAST_SHARE**2 * np.percentile(ff[alike], 95)
+    least_energy = MIN_CONTRAST_SHARE**2 * float(np.percentile(ff[alike], 95))
     stained = clear & (ff > least_energy)
     signal = float(np.median((fg / ff)[stained & alike]))
     gg, fg = gg / signal**2, fg / signal
@@ -106,15 +108,20 @@ def _judge(sums: dict[str, Array], pixel_size_um: float) -> TissueChange:
     reach = TISSUE_REACH_UM / (CELL_PX * pixel_size_um)
     tissue = _distance_to(stained) < reach
 
-    sharpness = _relative_sharpness(sums, evidence & (correlation > MIN_CORRELATION), clear)
+    matching = evidence & (correlation > MIN_CORRELATION)
+    sharpness = _relative_sharpness(sums, signal, matching, clear)
     mismatch = evidence & ((correlation < MIN_CORRELATION) | (fg < MIN_SIGNAL_SHARE * ff))
-    blurred = evidence & (sharpness < MIN_SHARPNESS_SHARE) & (correlation > MIN_CORRELATION)
-    first_blurred = evidence & (sharpness > 1 / MIN_SHARPNESS_SHARE) & (correlation > MIN_CORRELATION)
-    doubled = _doubled(sums["f"], sums["g"] / signal, tissue & clear, pixel_size_um)
+    blurred = matching & (sharpness < MIN_SHARPNESS_SHARE)
+    first_blurred = matching & (sharpness > 1 / MIN_SHARPNESS_SHARE)
+    later = sums["g"] / signal
+    expected = sums["f"] + np.median((later - sums["f"])[tissue & clear])
+    doubled = _doubled(expected, later, tissue & clear, pixel_size_um)
+    # The rim of a hole is new contrast too, but only a fold brings more light.
+    more = (gg >= ff) & (blur(later - expected, 0.6) > 0)
     verdicts = {
         Tissue.OUT_OF_FOCUS: blurred,
-        Tissue.LOST: mismatch & ~blurred & (gg < ff),
-        Tissue.FOLDED: mismatch & ~blurred & ~first_blurred & (gg >= ff),
+        Tissue.LOST: mismatch & ~blurred & ~more,
+        Tissue.FOLDED: mismatch & ~blurred & ~first_blurred & more,
     }
     sound = evidence & ~np.logical_or.reduce(list(verdicts.values()))
     nearest = np.minimum(_distance_to(sound), reach)
@@ -132,32 +139,46 @@ def _distance_to(cells: Array) -> Array:
     return cv2.distanceTransform((~cells).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
 
 
-def _relative_sharpness(sums: dict[str, Array], matching: Array, clear: Array) -> Array:
-    """The later cycle's share of fine detail over the first's, 1 being usual. Also 1 where noise hides the answer."""
+def _relative_sharpness(sums: dict[str, Array], signal: float, matching: Array, clear: Array) -> Array:
+    """The later cycle's share of fine detail over the first's, 1 being usual."""
     if not matching.any():
         return np.ones(clear.shape, np.float32)
-    shares, hidden = [], np.zeros_like(clear)
-    for name in ("ff", "gg"):
-        fine, coarse = (blur(sums[key], 1.0) + np.float32(1e-20) for key in (f"{name}_fine", name))
-        noise = min(np.percentile(fine[clear], 25), 0.5 * np.percentile(fine[matching], 25))
+    shares, weight = [], matching.astype(np.float32)
+    common = blur(sums["fg_fine"], SHARPNESS_WINDOW_CELLS)
+    for name, scale in (("ff", 1 / signal), ("gg", signal)):
+        fine, coarse = (blur(sums[key], SHARPNESS_WINDOW_CELLS) + TINY for key in (f"{name}_fine", name))
+        # Noise is what the two cycles do not share, and shows best where there is little else.
+        plain = clear & (fine <= np.percentile(fine[clear], 25))
+        noise = max(float(np.median((fine - scale * common)[plain])), 0)
         share = np.maximum(fine - noise, 0.1 * noise) / coarse
-        hidden |= coarse * np.median(share[matching]) < 0.5 * noise
-        shares.append(share + np.float32(1e-20))
-    ratio = np.sqrt(shares[1] / shares[0])
-    return np.where(hidden, 1, ratio / np.median(ratio[matching]))
+        expected = coarse * np.median(share[matching])
+        weight *= expected / (expected + 2 * noise + TINY)
+        shares.append(share + TINY)
+    # Where noise hides the answer, it comes from further around.
+    log_ratio, weight = np.clip(np.log(shares[1] / shares[0]) / 2, -1, 1), weight**2
+    near, far = ([blur(values, sigma) for values in (weight * log_ratio, weight)] for sigma in (0.6, 5.0))
+    ratio = np.exp((near[0] + far[0]) / (near[1] + far[1] + 1e-4))
+    # Where most of a cycle is blurred, the median would take the sharp part for the odd one.
+    usual = np.clip(1, *np.percentile(ratio[matching], [15, 85]))
+    return np.asarray(ratio / usual)
 
 
-def _doubled(first: Array, later: Array, tissue: Array, pixel_size_um: float) -> Array:
+def _doubled(expected: Array, later: Array, tissue: Array, pixel_size_um: float) -> Array:
     """Bands that are much brighter than the first cycle and their own surroundings predict."""
-    expected = first + np.median((later - first)[tissue])
     usual = np.median(expected[tissue])
-    ratio = np.where(tissue, later / np.maximum(expected, max(usual, 1e-20)), 1)
+    ratio = np.where(tissue, later / np.maximum(expected, max(usual, TINY)), 1)
     # Staining may be uneven over the section; a fold is narrow.
     steps = np.clip(64 * ratio, 0, 255).astype(np.uint8)
     around = cv2.medianBlur(steps, min(int(500 / (CELL_PX * pixel_size_um)), 201) | 1)
-    bright = (cv2.medianBlur(steps, 3) > FOLD_BRIGHTNESS * np.maximum(around, 64)).view(np.uint8)
+    # Among crowded nuclei the second layer shows only in the average over several.
+    pooled = np.where(tissue, blur(later, 1.5) / np.maximum(blur(expected, 1.5), max(usual, TINY)), 1)
+    bright = (np.maximum(cv2.medianBlur(steps, 3), 64 * pooled) > FOLD_BRIGHTNESS * np.maximum(around, 64)).view(
+        np.uint8
+    )
     cores = cv2.morphologyEx(bright, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    return cv2.morphologyEx(cores, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) > 0
+    bands = cv2.morphologyEx(cores, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) > 0
+    # A bright nucleus at the band's edge hides the second layer.
+    return np.asarray(bands | ((_distance_to(bands) < 1.5) & (expected > FOLD_BRIGHTNESS * usual) & (later > expected)))
 
 
 def _shift_left_px(sums: dict[str, Array], sound: Array, least_energy: float) -> Array:

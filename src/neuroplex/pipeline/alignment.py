@@ -45,7 +45,7 @@ def align_cycles(job: SectionJob, frame: Frame, cycles: list[StitchedCycle]) -> 
     for cycle in cycles:
         landmarks = _landmarks(job, cycle)
         start = None if landmarks is None else matrix_from_landmarks(*landmarks)
-        shared = _shared_stains(frame.reference, cycle)
+        shared = shared_stains(frame.reference, cycle)
         attempts: list[AlignedCycle] = []
         # With no stain in common only landmarks can succeed, but the pictures to place them on are needed.
         for stains in shared or [(frame.reference.channels[0], cycle.channels[0])]:
@@ -89,7 +89,7 @@ def alignment_qc(aligned: AlignedCycle, pixel_size_um: float) -> dict[str, Any]:
     }
 
 
-def _shared_stains(first: StitchedCycle, later: StitchedCycle) -> list[tuple[Channel, Channel]]:
+def shared_stains(first: StitchedCycle, later: StitchedCycle) -> list[tuple[Channel, Channel]]:
     """Nuclear stains first, whatever their names, then markers that both cycles repeat."""
     pairs = [(fixed, moving) for fixed in first.channels for moving in later.channels]
     nuclear = [pair for pair in pairs if pair[0].role == pair[1].role == "nuclear"]

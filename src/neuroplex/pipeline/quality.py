@@ -1,6 +1,7 @@
 """Judge a registered image, and take what cannot be trusted out of its masks."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from neuroplex.imaging.tissue_change import CELL_PX, WORKING_PIXEL_UM, Tissue, T
 from neuroplex.io.pyramid import BLOCK_PX, Pyramid
 from neuroplex.io.quality_maps import QualityMaps
 from neuroplex.io.zarr_array import Plane
-from neuroplex.pipeline.alignment import AlignedCycle
+from neuroplex.pipeline.alignment import AlignedCycle, shared_stains
 from neuroplex.pipeline.cycles import StitchedCycle
 from neuroplex.pipeline.stage import SectionJob
 from neuroplex.results import SectionResults
+from neuroplex.study import Channel
 from neuroplex.transforms import IDENTITY, Warp
 
 DAMAGE = (Tissue.LOST, Tissue.FOLDED, Tissue.OUT_OF_FOCUS)
@@ -44,7 +46,13 @@ def judge_image(job: SectionJob, draft: SectionResults, first: StitchedCycle, la
         pyramid.finish(job.run, down_to=depth)
     cell_px = CELL_PX << depth
 
-    changes = {each.cycle.number: _compare(job, image, masks, depth, each) for each in later if not each.by_landmarks}
+    compare = cache(partial(_compare, job, image, masks, depth))
+    changes = {each.cycle.number: compare(each.stains) for each in later if not each.by_landmarks}
+    nuclear = [
+        stains for each in later for stains in shared_stains(first, each.cycle)[:1] if stains[0].role == "nuclear"
+    ]
+    # No signal means that nothing of the first cycle's nuclei is left to see.
+    nuclear_signal = {stains[1].cycle: compare(stains).signal or 0.0 for stains in nuclear}
     state, error_um, tissue = _stack(changes, masks, first.number, depth)
     for cycle, mask in masks.items():
         _unmeasure(job, mask, np.isin(state[cycle - 1], DAMAGE), cell_px)
@@ -66,7 +74,10 @@ def judge_image(job: SectionJob, draft: SectionResults, first: StitchedCycle, la
     granules_xy = None if granules is None else apply_affine(full_from_reduced(2**depth), granules)
     maps = QualityMaps(cell_px, state, error_um, tissue, saturated, granules_xy)
     tissue_mm2 = float(tissue.sum() * (cell_px * image.pixel_size_um / 1000) ** 2)
-    cycles = {cycle: _cycle_qc(maps, cycle, first.number, changes, later) for cycle in masks}
+    cycles = {
+        cycle: _cycle_qc(maps, cycle, first.number, changes) | {"nuclear_signal": nuclear_signal.get(cycle)}
+        for cycle in masks
+    }
     section = {
         "tissue_mm2": tissue_mm2 if changes else None,
         "carry_over": [
@@ -81,10 +92,10 @@ def judge_image(job: SectionJob, draft: SectionResults, first: StitchedCycle, la
 
 
 def _compare(
-    job: SectionJob, image: Pyramid, masks: dict[int, Pyramid], depth: int, each: AlignedCycle
+    job: SectionJob, image: Pyramid, masks: dict[int, Pyramid], depth: int, stains: tuple[Channel, Channel]
 ) -> TissueChange:
-    first, later = (Plane(image.levels[depth], job.channels.index(stain)) for stain in each.stains)
-    scanned = masks[each.stains[0].cycle].levels[depth], masks[each.cycle.number].levels[depth]
+    first, later = (Plane(image.levels[depth], job.channels.index(stain)) for stain in stains)
+    scanned = masks[stains[0].cycle].levels[depth], masks[stains[1].cycle].levels[depth]
     return compare_tissue(first, later, scanned, pixel_size_um=image.pixel_size_um * 2**depth, run=job.run)
 
 
@@ -139,18 +150,14 @@ def _saturation(job: SectionJob, cycles: list[tuple[StitchedCycle, Warp]]) -> tu
     return shares, np.concatenate(places).astype(np.float32)
 
 
-def _cycle_qc(
-    maps: QualityMaps, cycle: int, first: int, changes: dict[int, TissueChange], later: list[AlignedCycle]
-) -> dict[str, Any]:
+def _cycle_qc(maps: QualityMaps, cycle: int, first: int, changes: dict[int, TissueChange]) -> dict[str, Any]:
     """Shares of the tissue. Damage is only known where there was another cycle to compare with."""
     counts = np.bincount(maps.state[cycle - 1][maps.tissue], minlength=len(Tissue)) / max(maps.tissue.sum(), 1)
     judged = DAMAGE if cycle in changes else [Tissue.OUT_OF_FOCUS] if cycle == first and changes else []
     qc: dict[str, Any] = {
         f"tissue_{verdict.name.lower()}": float(counts[verdict]) if verdict in judged else None for verdict in DAMAGE
     }
-    nuclear = any(each.cycle.number == cycle and each.stains[1].role == "nuclear" for each in later)
-    signal = changes[cycle].signal if cycle in changes and nuclear else None
-    return qc | {"tissue_not_scanned": float(counts[Tissue.NOT_SCANNED]), "nuclear_signal": signal}
+    return qc | {"tissue_not_scanned": float(counts[Tissue.NOT_SCANNED])}
 
 
 def _warnings(cycles: dict[int, dict[str, Any]], section: dict[str, Any]) -> list[str]:
