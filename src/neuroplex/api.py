@@ -1,7 +1,9 @@
 """What Python users call. Each function is the command of the same name; bad input raises `InputError`."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from neuroplex.pipeline.check import StudyCheck, check_study
 from neuroplex.pipeline.run import RunOutcome, run_study
@@ -9,7 +11,10 @@ from neuroplex.pipeline.workers import Watcher
 from neuroplex.results import Results
 from neuroplex.study import load_study
 
-__all__ = ["Results", "RunOutcome", "StudyCheck", "Watcher", "check", "demo", "init", "load_results", "run"]
+if TYPE_CHECKING:
+    from neuroplex.pipeline.train import TrainOutcome
+
+__all__ = ["Results", "RunOutcome", "StudyCheck", "Watcher", "check", "demo", "init", "load_results", "run", "train"]
 
 AnyPath = str | PathLike[str]
 
@@ -27,10 +32,45 @@ def run(
 
     A section that fails does not raise: the others finish, and it is listed in the outcome's `failures`.
     """
-    folder = Path(study).parent / "results" if out is None else Path(out)
+    folder = _results_folder(study, out)
     return run_study(
         Path(study), folder, until=until, section_id=section, workers=workers, watcher=watcher or Watcher()
     )
+
+
+def train(
+    study: AnyPath,
+    *,
+    task: str = "types",
+    network: str = "compact",
+    channels: Sequence[str] | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    out: AnyPath | None = None,
+    workers: int | None = None,
+    watcher: Watcher | None = None,
+) -> "TrainOutcome":
+    """Fit a network to the sections' `labels`, and write it and its report under `models` in the results.
+
+    The same call again resumes a training that was stopped, or returns the finished one. Needs the `deep` extra.
+    """
+    from neuroplex.pipeline.train import train_study
+
+    return train_study(
+        Path(study),
+        _results_folder(study, out),
+        task=task,
+        network=network,
+        channels=channels,
+        epochs=epochs,
+        seed=seed,
+        workers=workers,
+        watcher=watcher or Watcher(),
+    )
+
+
+def _results_folder(study: AnyPath, out: AnyPath | None) -> Path:
+    return Path(study).parent / "results" if out is None else Path(out)
 
 
 def check(study: AnyPath) -> StudyCheck:

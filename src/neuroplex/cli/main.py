@@ -13,6 +13,7 @@ from neuroplex.pipeline.order import STAGES
 
 if TYPE_CHECKING:
     from neuroplex.api import RunOutcome
+    from neuroplex.pipeline.run import Failure
 
 EXIT_SECTION_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -20,6 +21,7 @@ EXIT_BAD_INPUT = 2
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: results, beside the study file.")]
 Workers = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="Threads. Default: one a core.")]
 
 
@@ -73,7 +75,7 @@ def check(study: StudyFile) -> None:
 @app.command()
 def run(
     study: StudyFile,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: results, beside the study file.")] = None,
+    out: Out = None,
     until: Annotated[str | None, typer.Option(metavar="STAGE", help=f"Stop after: {', '.join(STAGES)}.")] = None,
     section: Annotated[str | None, typer.Option(metavar="ID", help="Run this section's stages only.")] = None,
     workers: Workers = None,
@@ -87,12 +89,48 @@ def run(
     _finish(outcome)
 
 
+@app.command()
+def train(
+    study: StudyFile,
+    task: Annotated[str, typer.Option(metavar="NAME", help="What to learn: types.")] = "types",
+    network: Annotated[str, typer.Option(metavar="NAME", help="compact (the default) or resnet18.")] = "compact",
+    channels: Annotated[str, typer.Option(metavar="A,B,...", help="Default: chosen from the panel.")] = "",
+    epochs: Annotated[int | None, typer.Option(metavar="N", help="Default: the network's own.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the split and every random draw.")] = 0,
+    out: Out = None,
+    workers: Workers = None,
+) -> None:
+    """Fit a network to the study's labels, and print its model file's path. Run it again to resume."""
+    from neuroplex import api
+    from neuroplex.cli.progress import progress_bars
+
+    names = [name.strip() for name in channels.split(",") if name.strip()]
+    with progress_bars() as watcher:
+        outcome = api.train(
+            study,
+            task=task,
+            network=network,
+            channels=names,
+            epochs=epochs,
+            seed=seed,
+            out=out,
+            workers=workers,
+            watcher=watcher,
+        )
+    print(f"{outcome.summary} The report is {outcome.report_path}", file=sys.stderr)
+    _close(outcome.failures, str(outcome.model_path))
+
+
 def _finish(outcome: "RunOutcome") -> None:
-    for failure in outcome.failures:
-        print(f"Failed ({failure.section or 'study'}, {failure.stage}): {failure.message}", file=sys.stderr)
     report = f"; the report is {outcome.report_path}" if outcome.report_path else ""
-    print(f"Results are in {outcome.results.folder}{report}")
-    if outcome.failures:
+    _close(outcome.failures, f"Results are in {outcome.results.folder}{report}")
+
+
+def _close(failures: "list[Failure]", last_line: str) -> None:
+    for failure in failures:
+        print(f"Failed ({failure.section or 'study'}, {failure.stage}): {failure.message}", file=sys.stderr)
+    print(last_line)
+    if failures:
         raise typer.Exit(EXIT_SECTION_FAILED)
 
 
