@@ -1,18 +1,20 @@
-"""The panel and the donor table, as spreadsheets save them."""
+"""Tables as spreadsheets save them: any with a header, and the panel and the donors in particular."""
 
 import csv
 import io
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from neuroplex.errors import InputError
 from neuroplex.markers import spelling_key
 
-_SEPARATORS = ",;\t|"
-_MAX_TITLE_ROWS = 50
+_SEPARATORS = "\t,;|"
+_HEADER_WITHIN_LINES = 100
+_MAX_HEADER_LINES, _MAX_HEADER_CHARACTERS = 20, 100_000  # a quoted heading may hold line breaks
 _MAX_TEXT_BYTES = 20 * 2**20
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "-", "–", "—"}
 
@@ -29,6 +31,12 @@ _PANEL_COLUMNS = {
 class Row(NamedTuple):
     line: int
     cells: dict[str, str]
+
+
+class FoundTable(NamedTuple):
+    preamble: str  # the lines above the header, as written
+    headings: list[str]
+    rows: list[tuple[int, list[str]]]  # the line and cells of each, without empty rows or empty cells at the end
 
 
 def read_text(path: Path) -> str:
@@ -50,24 +58,48 @@ def read_rows(path: Path, columns: Mapping[str, Sequence[str]], required: Sequen
     `columns` gives the headings that each of our names may have, the preferred first. Other headings stay as they are.
     """
     text = read_text(path)
-    for separator in _SEPARATORS:
-        lines = _split(path, text, separator)
-        for at, (_, headings) in enumerate(lines[:_MAX_TITLE_ROWS]):
-            names = _column_names(headings, columns)
-            if set(required) <= set(names):
-                return _rows(path, names, [line for line in lines[at + 1 :] if line[1] != headings])
-    first_line = text.strip().partition("\n")[0][:100]
-    wanted = " and ".join(f"`{name}`" for name in required)
-    raise InputError(f"{path} has no heading row with {wanted}; it starts with {first_line!r}. Add such a row.")
+    table = find_table(text, lambda headings: set(required) <= set(_column_names(headings, columns)))
+    if table is None:
+        first_line = text.strip().partition("\n")[0][:100]
+        wanted = " and ".join(f"`{name}`" for name in required)
+        raise InputError(f"{path} has no heading row with {wanted}; it starts with {first_line!r}. Add such a row.")
+    lines = [(number, _tidied(cells)) for number, cells in table.rows if not _is_comment(_tidied(cells))]
+    return _rows(path, _column_names(table.headings, columns), lines)
 
 
-def _split(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        lines = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from None
-    return [(number, cells) for number, cells in lines if any(cells) and not _is_comment(cells)]
+def find_table(text: str, is_header: Callable[[list[str]], bool]) -> FoundTable | None:
+    """The table under the first line that `is_header` accepts, with a tab, comma, semicolon or bar as separator."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a VIA polygon is one cell
+    lines = io.StringIO(text, newline=None).readlines()
+    for start, separator in product(range(min(len(lines), _HEADER_WITHIN_LINES)), _SEPARATORS):
+        top = (line[:_MAX_HEADER_CHARACTERS] for line in lines[start : start + _MAX_HEADER_LINES])
+        reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
+        headings = _tidied(_trimmed(next(reader)))
+        if not is_header(headings):
+            continue
+        end, keys = start + reader.line_num, [spelling_key(heading) for heading in headings]
+        # Spaces are skipped only to find a quote after them: VIA leaves a comma in a file's name unquoted.
+        spaced = f"{separator} " in lines[start] or re.search(f'[{separator}] +"[^"]', text) is not None
+        reader = csv.reader(lines[end:], delimiter=separator, skipinitialspace=spaced)
+        rows = [(end + reader.line_num, _trimmed(cells)) for cells in reader]
+        # Tables that were joined end to end repeat their header.
+        rows = [(number, cells) for number, cells in rows if cells and not _repeats(keys, cells)]
+        return FoundTable("".join(lines[:start]), headings, rows)
+    return None
+
+
+def _repeats(keys: list[str], cells: list[str]) -> bool:
+    return len(cells) == len(keys) and all(spelling_key(cell) == key for cell, key in zip(cells, keys, strict=True))
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
+
+
+def _tidied(cells: list[str]) -> list[str]:
+    return [" ".join(cell.split()) for cell in cells]
 
 
 def _is_comment(cells: list[str]) -> bool:

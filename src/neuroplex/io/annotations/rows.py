@@ -1,7 +1,5 @@
 """The rows of an exported table, even after a spreadsheet has saved it again."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Callable
@@ -11,8 +9,8 @@ import numpy as np
 
 from neuroplex.errors import InputError
 from neuroplex.geometry import Array
+from neuroplex.tables import find_table
 
-_HEADER_WITHIN_LINES = 100
 _COMMA_IS_DECIMAL = re.compile(r",(?!\d{3}$)|\d{4},|^-?0,")
 
 
@@ -54,33 +52,14 @@ class Rows:
 
 
 def find_rows(text: str, is_header: Callable[[set[str]], bool]) -> Rows | None:
-    """The table under the first line that `is_header` accepts with a tab, comma, semicolon or bar as separator."""
-    stream, preamble = io.StringIO(text, newline=None), ""
-    for number in range(1, _HEADER_WITHIN_LINES + 1):
-        line = stream.readline()
-        for separator in "\t,;|":
-            header = [_column_name(cell) for cell in _trimmed(next(csv.reader([line[:10_000]], delimiter=separator)))]
-            if is_header(set(header)):
-                csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a VIA polygon is one cell
-                reader = csv.reader(stream, delimiter=separator, skipinitialspace=f"{separator} " in line)
-                numbered = [(number + reader.line_num, _trimmed(row)) for row in reader]
-                # Exports that were joined end to end repeat their header.
-                kept = [(at, row) for at, row in numbered if row and not _repeats(header, row)]
-                return Rows(preamble, header, [row for _, row in kept], [at for at, _ in kept])
-        preamble += line
-    return None
-
-
-def _repeats(header: list[str], row: list[str]) -> bool:
-    return len(row) == len(header) and all(_column_name(cell) == name for cell, name in zip(row, header, strict=True))
+    """The table whose column names `is_header` accepts."""
+    table = find_table(text, lambda headings: is_header(set(map(_column_name, headings))))
+    if table is None:
+        return None
+    header = list(map(_column_name, table.headings))
+    return Rows(table.preamble, header, [cells for _, cells in table.rows], [line for line, _ in table.rows])
 
 
 def _column_name(cell: str) -> str:
     """VIA 1 starts its header with #, and VIA 3 with "# CSV_HEADER ="."""
     return re.sub(r"[\s-]+", "_", cell.rpartition("=")[2].strip('#" ').casefold())
-
-
-def _trimmed(row: list[str]) -> list[str]:
-    while row and not row[-1].strip():
-        row.pop()
-    return row
