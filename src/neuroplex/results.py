@@ -11,6 +11,7 @@ from neuroplex.io.quality_maps import QualityMaps
 from neuroplex.transforms import TileLayout, Warp
 
 if TYPE_CHECKING:
+    import anndata
     import pandas as pd
 
 FORMAT_VERSION = 1
@@ -19,6 +20,9 @@ NUCLEI = f"{IMAGE}/labels/nuclei"
 TRANSFORMS = "transforms.json"
 QC = "qc.json"
 CELLS = "cells.parquet"
+CELL_MASKS = f"{IMAGE}/labels/cells"
+TRANSCRIPTS = "transcripts.parquet"
+COHORT_CELLS = "cohort/cells.h5ad"
 RECORD = "record.json"
 
 
@@ -75,6 +79,10 @@ class SectionResults(StageFolder):
     def nuclei(self) -> Pyramid:
         return Pyramid.open(self.folder / NUCLEI)
 
+    def cell_masks(self) -> Pyramid:
+        """The masks that Xenium's transcripts were counted in, with the labels of `nuclei`."""
+        return Pyramid.open(self.folder / CELL_MASKS)
+
     def measured_path(self, cycle: int) -> Path:
         return self.folder / IMAGE / "labels" / f"measured_c{cycle}"
 
@@ -104,6 +112,29 @@ class SectionResults(StageFolder):
         import pandas as pd
 
         return pd.read_parquet(self.folder / CELLS)
+
+    def transcripts(self, **options: Any) -> "pd.DataFrame":
+        """Xenium's transcripts in the image's frame. `columns` and `filters` are as for `pandas.read_parquet`."""
+        import pandas as pd
+
+        return pd.read_parquet(self.folder / TRANSCRIPTS, **options)
+
+    @property
+    def xenium_cells_path(self) -> Path:
+        return self.stage_folder("xenium") / "xenium_cells.parquet"
+
+    @property
+    def xenium_counts_path(self) -> Path:
+        return self.stage_folder("xenium") / "counts.npz"
+
+    @property
+    def xenium_nuclei_path(self) -> Path:
+        return self.stage_folder("xenium") / "nuclei.npz"
+
+    @property
+    def xenium_views_path(self) -> Path:
+        """Small views of both nuclear stains after alignment, for the report."""
+        return self.stage_folder("xenium") / "views.npz"
 
     @property
     def quality_maps_path(self) -> Path:
@@ -145,6 +176,17 @@ class Results(StageFolder):
     @property
     def report_path(self) -> Path:
         return self.folder / "report.html"
+
+    def cells(self) -> "anndata.AnnData":
+        """Every section's cells, with their RNA and protein."""
+        import anndata
+
+        return anndata.read_h5ad(self.folder / COHORT_CELLS)
+
+    @property
+    def mask_examples_path(self) -> Path:
+        """A few cells' masks and transcripts, for the report."""
+        return self.stage_folder("cohort") / "mask_examples.npz"
 
     def section(self, section_id: str) -> SectionResults:
         return SectionResults(self.folder / "sections" / section_id)

@@ -1,6 +1,8 @@
 """The study file's optional tables of settings, one for each stage. Lengths are in µm."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Table(BaseModel):
@@ -17,3 +19,33 @@ class ImageSettings(Table):
 
 class CellSettings(Table):
     rim_um: float = Field(default=2.0, ge=0, le=20)
+
+
+class XeniumSettings(Table):
+    mask: Literal["auto", "bundle", "cell", "nucleus"] = "auto"
+    expansion_um: float | None = Field(default=None, ge=0, le=100)
+    expansion_percent: float | None = Field(default=None, ge=0, le=1000)
+    min_quality: float = Field(default=20.0, ge=0, le=40)
+    deformation: bool = True
+    refine_alignment: bool = True
+    marker_genes: str | None = None
+
+    @model_validator(mode="after")
+    def _one_mask(self) -> Self:
+        if self.expansion_um is not None and self.expansion_percent is not None:
+            raise ValueError("has both `expansion_um` and `expansion_percent`. Remove one.")
+        if self.mask in ("bundle", "cell") and self.from_nuclei:
+            raise ValueError(f'has an expansion, which grows nuclei, and mask = "{self.mask}". Remove one.')
+        return self
+
+    @property
+    def from_nuclei(self) -> bool:
+        return self.mask == "nucleus" or self.expansion_um is not None or self.expansion_percent is not None
+
+
+class CohortSettings(Table):
+    regions: list[str] | Literal["grey matter", "all"] = "grey matter"
+    min_transcripts: int = Field(default=20, ge=1)
+    components: int = Field(default=30, ge=2, le=200)
+    neighbours: int = Field(default=15, ge=2, le=200)
+    harmony: bool = True

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Valida
 from neuroplex.errors import InputError
 from neuroplex.key_errors import describe_errors, describe_key, strings_in
 from neuroplex.markers import Role, known_marker, spelling_key
-from neuroplex.settings import CellSettings, ImageSettings, Table
+from neuroplex.settings import CellSettings, CohortSettings, ImageSettings, Table, XeniumSettings
 from neuroplex.tables import read_donors, read_panel, read_text
 
 FILL_IN = "FILL IN"  # marks what a drafted study file leaves to the user
@@ -27,6 +27,7 @@ _FIXED_COLUMNS = frozenset(
     {"cell_id", "profile_id", "label", "x_um", "y_um", "area_um2", "cell_area_um2", "section", "donor", "state"}
     | {"cell_type", "cell_type_probability", "region", "layer"}
     | {"plaque_distance_um", "tangle_distance_um", "caa_distance_um", "saturated_channels", "lipofuscin_granules"}
+    | {"n_nuclei", "n_transcripts", "n_genes", "n_controls"}
 )
 
 
@@ -130,16 +131,22 @@ class Study(Table):
     roles: dict[str, Role] = {}
     compare: list[Comparison] = []
     image: ImageSettings = ImageSettings()
+    xenium: XeniumSettings = XeniumSettings()
     cells: CellSettings = CellSettings()
     types: TypeSettings = TypeSettings()
+    cohort: CohortSettings = CohortSettings()
 
     @cached_property
     def channels(self) -> list[Channel]:
         """Every channel of every cycle, in the order of the registered image."""
+        return self.channels_of(self.cycles)
+
+    def channels_of(self, cycles: list[Cycle]) -> list[Channel]:
+        """The channels of any cycles, such as a Xenium bundle's images, with this study's roles."""
         roles = {spelling_key(name): role for name, role in self.roles.items()}
-        names = iter(_unique_names(self.cycles))
+        names = iter(_unique_names(cycles))
         channels: list[Channel] = []
-        for number, cycle in enumerate(self.cycles, start=1):
+        for number, cycle in enumerate(cycles, start=1):
             for index, spelling in enumerate(cycle.markers):
                 known = known_marker(spelling)
                 marker = known.name if known else spelling_key(spelling) or spelling
@@ -295,7 +302,11 @@ def _section_problems(study: Study) -> list[str]:
             problems.append(f"the donors {donor!r} and {section.donor!r} differ only in case. Spell them alike.")
         if not any(section.images) and not section.xenium:
             problems.append(f"section {section.id} has neither `images` nor `xenium`. Name its scans, one a cycle.")
-        if section.images and not n_cycles:
+        if section.xenium and section.nuclei:
+            problems.append(f"section {section.id} has `nuclei`, but its cells are those of its `xenium`. Remove one.")
+        if section.xenium_alignment and not (section.xenium and any(section.images)):
+            problems.append(f"`xenium_alignment` of section {section.id} needs `xenium` and `images`. Add or remove.")
+        if any(section.images) and not n_cycles:
             problems.append(f"section {section.id} has `images`, but no markers are given. Add [[cycles]] or `panel`.")
             continue
         for key, filler in (("images", '""'), ("landmarks", '""'), ("scene", "1"), ("pixel_size_um", "any size")):

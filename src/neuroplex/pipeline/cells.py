@@ -1,4 +1,4 @@
-"""The `cells` stage: find the nuclei, or take the user's, and measure every channel in each cell."""
+"""The `cells` stage: find the nuclei, or take the user's or Xenium's, and measure every channel in each cell."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 from neuroplex.cells.measure import CellMeasurements, measure_cells
 from neuroplex.cells.nuclei import find_nuclei
 from neuroplex.errors import InputError
-from neuroplex.geometry import Array, blocks
+from neuroplex.geometry import Array, Raster, blocks
 from neuroplex.io.label_image import open_label_image
 from neuroplex.io.pyramid import BLOCK_PX, Pyramid
 from neuroplex.io.zarr_array import Plane
@@ -22,46 +22,60 @@ def _nuclear_stain(job: SectionJob) -> Channel | None:
 
 
 def _skip_reason(job: SectionJob) -> str | None:
-    return None if job.section.nuclei or _nuclear_stain(job) else "the section has no nuclear stain and no `nuclei`"
+    has_cells = job.section.xenium or job.section.nuclei or _nuclear_stain(job)
+    return None if has_cells else "the section has no nuclear stain and no `nuclei`"
 
 
 def _inputs(job: SectionJob) -> Inputs:
     files = [job.study.path(job.section.nuclei)] if job.section.nuclei else []
-    return Inputs(files, job.study.cells.model_dump(), after=("image",))
+    return Inputs(files, job.study.cells.model_dump(), after=("image", "xenium"))
 
 
 def _make(job: SectionJob, draft: SectionResults) -> None:
     image = job.results.image()
     masks = [job.results.measured(cycle) for cycle in range(1, job.channels[-1].cycle + 1)]
-    labels = Pyramid.create(draft.folder / NUCLEI, image.shape[1:], np.dtype(np.uint32), image.pixel_size_um)
     stain = _nuclear_stain(job)
-    if job.section.nuclei:
-        _copy_labels(job, job.section.nuclei, labels)
-    elif stain is not None:
-        plane, measured = Plane(image.levels[0], job.channels.index(stain)), masks[stain.cycle - 1]
-        find_nuclei(plane, labels, pixel_size_um=image.pixel_size_um, measured=measured, run=job.run, block_px=BLOCK_PX)
-    labels.finish(job.run)
 
-    cells = measure_cells(
-        image,
-        labels,
-        pixel_size_um=image.pixel_size_um,
-        rim_um=job.study.cells.rim_um,
-        measured=masks,
-        mask_of_channel=[channel.cycle - 1 for channel in job.channels],
-        run=job.run,
-    )
-    columns = _measured_columns(cells, job.channels)
+    def measure(labels: Raster, rim_um: float) -> CellMeasurements:
+        return measure_cells(
+            image,
+            labels,
+            pixel_size_um=image.pixel_size_um,
+            rim_um=rim_um,
+            measured=masks,
+            mask_of_channel=[channel.cycle - 1 for channel in job.channels],
+            run=job.run,
+        )
+
+    if job.section.xenium:
+        from neuroplex.pipeline.xenium_cells import carry_nuclei, measure_xenium_cells  # slow to import
+
+        cells, own_columns = measure_xenium_cells(job, carry_nuclei(job, draft.folder / NUCLEI), measure)
+    else:
+        cells, own_columns = measure(_nuclei(job, draft, stain), job.study.cells.rim_um), {}
+    columns = _measured_columns(cells, job.channels) | own_columns
     columns |= quality_columns(cells, job.results.quality_maps(), job.channels, image.pixel_size_um)
     pq.write_table(pa.table(columns), draft.stage_folder("cells") / CELLS)
     summary = {
         "count": len(cells.label),
-        "nuclei_from": job.section.nuclei or (stain and stain.name),
+        "nuclei_from": job.section.xenium or job.section.nuclei or (stain and stain.name),
         "nuclei_supplied": bool(job.section.nuclei),
         "rim_um": job.study.cells.rim_um,
     }
     warnings = [] if len(cells.label) else [f"No nuclei were found in {summary['nuclei_from']}."]
     write_json(draft.stage_folder("cells") / QC, {"cells": summary, "warnings": warnings})
+
+
+def _nuclei(job: SectionJob, draft: SectionResults, stain: Channel | None) -> Pyramid:
+    image = job.results.image()
+    labels = Pyramid.create(draft.folder / NUCLEI, image.shape[1:], np.dtype(np.uint32), image.pixel_size_um)
+    if job.section.nuclei:
+        _copy_labels(job, job.section.nuclei, labels)
+    elif stain is not None:
+        plane, measured = Plane(image.levels[0], job.channels.index(stain)), job.results.measured(stain.cycle)
+        find_nuclei(plane, labels, pixel_size_um=image.pixel_size_um, measured=measured, run=job.run, block_px=BLOCK_PX)
+    labels.finish(job.run)
+    return labels
 
 
 def _copy_labels(job: SectionJob, name: str, labels: Pyramid) -> None:

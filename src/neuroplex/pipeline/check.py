@@ -17,7 +17,7 @@ from neuroplex.io.scan import Scan, ScanHeader
 from neuroplex.io.scans import open_scan
 from neuroplex.pipeline.advice import antibody_order_advice, batch_advice, exposure_advice
 from neuroplex.pipeline.fields import open_field
-from neuroplex.study import MAX_PIXEL_UM, MIN_PIXEL_UM, Channel, Section, Study
+from neuroplex.study import MAX_PIXEL_UM, MIN_PIXEL_UM, Channel, Cycle, Section, Study
 
 Setting = TypeVar("Setting")
 
@@ -41,19 +41,34 @@ def check_study(study: Study, sections: Sequence[Section]) -> StudyCheck:
     problems += [*_missing_files(named), *_donor_problems(study, sections)]
     _refuse(problems)
     _refuse([problem for section in sections for problem in _unfit_files(study, section, scans[section.id])])
+    channels, bundle_advice = {section.id: study.channels for section in sections}, []
+    for section in (section for section in sections if section.xenium):
+        from neuroplex.pipeline.xenium_check import check_bundle  # slow to import
+
+        try:
+            own_scan, lacks = check_bundle(study, section)
+        except InputError as error:
+            problems.append(f"Section {section.id}: {error}")
+            continue
+        bundle_advice += [f"Section {section.id}: {lack}" for lack in lacks]
+        if own_scan is not None:
+            scans[section.id] = {1: own_scan}
+            channels[section.id] = study.channels_of([Cycle(markers=list(own_scan.header.channel_names))])
+    _refuse(problems)
     headers = {id_: {cycle: scan.header for cycle, scan in cycles.items()} for id_, cycles in scans.items()}
     advice = [
         *antibody_order_advice(study),
-        *exposure_advice(study, headers),
+        *exposure_advice(study, {section.id: headers[section.id] for section in sections if any(section.images)}),
         *batch_advice(study),
         *_reuse_advice(sections, headers),
+        *bundle_advice,
         *dict.fromkeys(note for cycles in headers.values() for header in cycles.values() for note in header.notes),
     ]
     inputs = [path for cycles in headers.values() for each in cycles.values() for path in (each.path, *each.files)]
     # `train` puts its models among the results.
     inputs += [path for key, path in named if key != _MODEL_KEY]
     disk_needed_bytes = {id_: _disk_needed_bytes([*cycles.values()]) for id_, cycles in headers.items()}
-    return StudyCheck(scans, {section.id: study.channels for section in sections}, inputs, advice, disk_needed_bytes)
+    return StudyCheck(scans, channels, inputs, advice, disk_needed_bytes)
 
 
 def open_section(study: Study, section: Section) -> dict[int, Scan]:
@@ -111,6 +126,7 @@ def _in_cycle(setting: list[Setting] | Setting | None, cycle: int) -> Setting | 
 
 def _named_files(study: Study, sections: Sequence[Section]) -> list[tuple[str, Path]]:
     named = [(_MODEL_KEY, study.types.model), *(("`boxes`", each.path) for each in study.boxes)]
+    named.append(("`marker_genes` in [xenium]", study.xenium.marker_genes))
     for number, cycle in enumerate(study.cycles, start=1):
         named += [(f"`{key}` of cycle {number}", getattr(cycle, key)) for key in ("flat_field", "dark_field")]
     for section in sections:
@@ -138,6 +154,10 @@ def _unfit_files(study: Study, section: Section, scans: dict[int, Scan]) -> Iter
         partial(read_keypoints, study.path(name)) for name in section.landmarks if name
     ]
     openers += [partial(open_label_image, study.path(section.nuclei))] if section.nuclei else []
+    if section.regions or section.labels or section.boxes or section.outlines:
+        from neuroplex.pipeline.annotations import check_annotations  # slow to import
+
+        openers.append(partial(check_annotations, study, section))
     for number, scan in scans.items() if section.images else ():
         names = study.cycles[number - 1].flat_field, study.cycles[number - 1].dark_field
         openers += [partial(open_field, study.path(name), scan.header) for name in names if name]

@@ -4,7 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from neuroplex.results import CELLS, IMAGE, QC, SectionResults, StageFolder, read_json, write_bytes, write_json
+from neuroplex.results import (
+    CELLS,
+    IMAGE,
+    QC,
+    TRANSFORMS,
+    SectionResults,
+    StageFolder,
+    read_json,
+    write_bytes,
+    write_json,
+)
 
 
 def join_qc(results: StageFolder, stages: Sequence[str], status: dict[str, Any]) -> None:
@@ -19,6 +29,11 @@ def join_qc(results: StageFolder, stages: Sequence[str], status: dict[str, Any])
 def join_section(results: SectionResults, stages: Sequence[str]) -> None:
     if (results.folder / IMAGE).exists():
         results.image().list_labels()
+    if (results.folder / TRANSFORMS).exists():
+        transforms = {key: value for key, value in results.transforms().items() if key not in stages}
+        for path in _parts(results, stages, TRANSFORMS):  # each under its stage's name
+            transforms |= read_json(path)
+        write_json(results.folder / TRANSFORMS, transforms)
     _join_cells(_parts(results, stages, CELLS), results.folder / CELLS)
 
 

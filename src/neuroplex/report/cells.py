@@ -35,6 +35,7 @@ def blocks(section: SectionResults) -> Iterator[Block]:
 def methods(section: SectionResults) -> Iterator[str]:
     summary = section.qc()["cells"]
     source = "taken from a label image" if summary["nuclei_supplied"] else "found with a small U-Net"
+    source = "taken from Xenium's segmentation" if section.record("xenium") else source
     yield f"Nuclei were {source}, and each channel was averaged over the nucleus and a rim of {summary['rim_um']:g} µm."
 
 

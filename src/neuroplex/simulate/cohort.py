@@ -1,4 +1,4 @@
-"""The demo cohort: three controls and three donors with Alzheimer's disease, one section each."""
+"""The demo cohort: three controls and three donors with Alzheimer's disease, one section and bundle each."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import pandas as pd
 
 from neuroplex.simulate.defects import CarryOver, Defect
 from neuroplex.simulate.plan import SectionPlan
-from neuroplex.simulate.section import write_sections, write_study
+from neuroplex.simulate.section import write_sections, write_study, write_xenium
 from neuroplex.simulate.seeds import generator
 from neuroplex.simulate.stains import Staining
 from neuroplex.tasks import TaskMap, in_turn
@@ -30,6 +30,7 @@ _DONORS = (
     _Donor("D05", "AD", 76, "F", "B"),
     _Donor("D06", "AD", 84, "F", "B"),
 )
+_OUTLINED = ("D01", "D03", "D04")
 _DEFECTS = {
     "D02": (Defect("lost", 3, (480, 400), (70, 50), degrees=30),),
     "D03": (Defect("blurred", 2, (170, 300), (75, 60)),),
@@ -38,14 +39,16 @@ _DEFECTS = {
 
 
 def simulate_cohort(folder: Path, *, seed: int = 0, run: TaskMap = in_turn) -> Path:
-    """Write `raw/`, `truth/`, `donors.csv` and, last of all, the study file, and return its path.
+    """Write `raw/`, `xenium/`, `drawn/`, `truth/`, `donors.csv` and, last of all, the study file, and return its path.
 
     The files depend on the seed alone. `neuroplex.simulate.truth` describes the truth.
     """
     plans = cohort_plans(seed)
     write_sections(folder, plans, run=run)
+    lines = run(lambda plan: write_xenium(folder, plan, outlines=plan.donor in _OUTLINED), plans, "Simulating Xenium")
     pd.DataFrame(_DONORS).to_csv(folder / "donors.csv", index=False)
-    return write_study(folder, plans, name="demo", by_diagnosis=True)
+    more_lines = {plan.id: own for plan, own in zip(plans, lines, strict=True)}
+    return write_study(folder, plans, name="demo", by_diagnosis=True, more_lines=more_lines)
 
 
 def cohort_plans(seed: int = 0) -> list[SectionPlan]:

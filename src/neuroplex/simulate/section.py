@@ -7,7 +7,7 @@ A study of one small section whose second cycle is upside down:
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -50,15 +50,35 @@ def _scan_name(plan: SectionPlan, cycle: int) -> str:
     return f"raw/{plan.id}_c{cycle}.ome.tif"
 
 
-def write_study(folder: Path, plans: Sequence[SectionPlan], *, name: str, by_diagnosis: bool = False) -> Path:
-    """Write `study.toml` for sections that share a panel. `by_diagnosis` compares the groups in `donors.csv`."""
+def write_xenium(folder: Path, plan: SectionPlan, *, outlines: bool = False) -> str:
+    """Write `xenium/<id>/`, and perhaps `drawn/<id>_cells.geojson`. Returns the section's lines that name them."""
+    from neuroplex.simulate.bundle import write_bundle  # slow to import
+
+    bundle, drawn = f"xenium/{plan.id}", f"drawn/{plan.id}_cells.geojson"
+    write_bundle(folder / bundle, plan, truth=folder / "truth" / plan.id, outlines=folder / drawn if outlines else None)
+    return _keys(xenium=bundle) + (f'outlines = {{ path = "{drawn}", frame = "xenium" }}\n' if outlines else "")
+
+
+def write_study(
+    folder: Path,
+    plans: Sequence[SectionPlan],
+    *,
+    name: str,
+    by_diagnosis: bool = False,
+    more_lines: Mapping[str, str] | None = None,
+) -> Path:
+    """Write `study.toml` for sections that share a panel.
+
+    `by_diagnosis` compares the groups in `donors.csv`. `more_lines` adds to the sections of those ids.
+    """
     host = {marker: species for species, markers in _HOSTS.items() for marker in markers}
     tables = [_keys(name=name, donors="donors.csv") if by_diagnosis else _keys(name=name)]
     for markers in plans[0].panel:
         tables.append("[[cycles]]\n" + _keys(markers=markers, hosts=[host.get(marker, "") for marker in markers]))
     for plan in plans:
         images = [_scan_name(plan, cycle) for cycle in plan.cycles]
-        tables.append("[[sections]]\n" + _keys(id=plan.id, donor=plan.donor or plan.id, images=images))
+        keys = _keys(id=plan.id, donor=plan.donor or plan.id, images=images)
+        tables.append("[[sections]]\n" + keys + (more_lines or {}).get(plan.id, ""))
     if by_diagnosis:
         tables.append("[[compare]]\n" + _keys(by="diagnosis", reference="CTRL"))
     path = folder / "study.toml"

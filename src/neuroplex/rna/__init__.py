@@ -1,0 +1,1 @@
+"""Transcripts to cells, the comparison of masks, and the embedding of a cohort. All on arrays and tables."""
