@@ -18,7 +18,7 @@ from neuroplex.markers import CELL_TYPES, Role
 from neuroplex.tasks import TaskMap, in_turn
 
 # Where a ray is read: at fractions of the way to the outline, then at distances beyond it.
-_INSIDE_FRACTIONS = (0.3, 0.65)
+_INSIDE_FRACTIONS = (0.4, 0.7)
 _RIM_UM = (-0.4, 0.3, 1.0)  # a band, since outlines and alignment are both a little off
 _AROUND_UM = (6.0, 9.0, 12.0, 15.0)
 _INSIDE, _RIM, _AROUND = slice(0, 2), slice(2, 5), slice(5, None)
@@ -99,8 +99,9 @@ def _read_batch(
     samples[np.isnan(outlines.area_um2)] = np.nan
     unseen = np.isnan(samples[:, :, _RIM][:, :, -1]).mean(axis=-1)
     around = samples[:, :, _AROUND].reshape(len(label), len(stains), -1)
-    background, upper = _quantiles(around, 0.5, 0.75)
-    texture = (upper - background) / 0.674  # a normal distribution's standard deviation
+    # The middle of the distribution, since neighbours' bodies may fill its upper third.
+    lower, background, upper = _quantiles(around, 0.3, 0.5, 0.65)
+    texture = (upper - lower) / 0.91  # a normal distribution's standard deviation
     near = samples[:, :, : _AROUND.start] - background[..., None, None]
     near[np.broadcast_to(_autofluorescent(near, texture, stains)[:, None], near.shape)] = np.nan
 
@@ -149,7 +150,9 @@ def _autofluorescent(near: Array, texture: Array, stains: Sequence[Stain]) -> Ar
     if len(by_type) < 3:
         return np.zeros(near[:, 0].shape, bool)
     ranked = np.sort(np.stack(by_type, axis=-1), axis=-1)
-    return np.asarray(ranked[..., -3] > np.maximum(3, ranked[..., -1] / 4))
+    shines = ranked[..., -3] > np.maximum(3, ranked[..., -1] / 4)
+    # Granules lie to one side. What fills a ring is the nucleus's own glow, which the fit allows for.
+    return np.asarray(shines & (shines.mean(axis=-1, keepdims=True) <= 0.5))
 
 
 def _quantiles(values: Array, *shares: float) -> list[Array]:

@@ -19,6 +19,8 @@ N_TYPES = len(CELL_TYPES)
 _MICROGLIA, VASCULAR, UNMARKED = CELL_TYPES.index("microglia"), CELL_TYPES.index("vascular"), N_TYPES
 _MAY_DOMINATE = [CELL_TYPES.index("neuron"), CELL_TYPES.index("oligodendrocyte")]
 _ROUNDS = 25
+_FEW_CELLS = 10
+_LARGE_SHARE = (0.05, 0.2)  # from what the tail of the noise can hold to what it cannot
 # A type is the cells that show its commonest marker. With a lower share it could swallow the unmarked cells.
 _LEADING_SHARE = 0.97
 _MOST_SHARE = 0.99
@@ -29,9 +31,11 @@ _ELONGATION = 1
 _LEAST_FORM_SPREAD = np.array([0.15, 0.1, 0.2])
 # Nuclei of vessel walls are over twice as long as wide. Without a vascular marker this alone defines the type.
 # Microglia come next, so they keep a class even without a marker, lest they be taken for vascular cells.
-_LONG_ENOUGH = np.log([1.6, 2.0])
 _USUAL_ELONGATION = np.log([1.3, 1.3, 1.6, 1.3, 2.8, 1.3])
-_LEAST_VESSEL_ELONGATION, _MOST_OTHER_ELONGATION, _ELONGATION_SPREAD = np.log(2.5), np.log(1.7), 0.22
+_ELONGATION_SPREAD = 0.22
+# The least mean aspect of vascular nuclei: where every other type has a marker to rule it out, and where not.
+_LEAST_VESSEL_ASPECT = (2.1, 2.5)
+_LONG_ENOUGH = np.array([0.68, 0.84])  # of that, from never to fully
 
 
 class Observed(NamedTuple):
@@ -67,7 +71,7 @@ class Mixture:
     @classmethod
     def fit(cls, cells: Observed, type_of: Sequence[int]) -> "Mixture":
         levels = [
-            MarkerLevels.guess(heights, may_dominate=of in _MAY_DOMINATE)
+            MarkerLevels.guess(heights, lenience=float(of in _MAY_DOMINATE))
             for heights, of in zip(cells.heights, type_of, strict=True)
         ]
         possible = np.isin(np.arange(N_TYPES + 1), [*type_of, _MICROGLIA, VASCULAR, UNMARKED])
@@ -86,6 +90,10 @@ class Mixture:
     @property
     def _markerless(self) -> Array:
         return np.setdiff1d(np.arange(N_TYPES + 1), self.type_of)
+
+    @property
+    def _vessel_aspect(self) -> float:
+        return _LEAST_VESSEL_ASPECT[bool(set(self._markerless) - {VASCULAR, UNMARKED})]
 
     def _expect(self, cells: Observed) -> _Expected:
         ratios = [levels.likelihoods(heights) for levels, heights in zip(self.levels, cells.heights, strict=True)]
@@ -106,7 +114,7 @@ class Mixture:
         lit = strayed.sum(axis=1).T[self.type_of] * (1 - np.exp(-stray) / 2)
         seen = np.isfinite(cells.heights[..., 0])
         shows_any = -np.expm1(((np.log1p(-self.shown)[:, None] - own) * seen).T @ belongs)
-        is_long = np.interp(cells.form[:, _ELONGATION], _LONG_ENOUGH, (0, 1))
+        is_long = np.interp(cells.form[:, _ELONGATION], np.log(_LONG_ENOUGH * self._vessel_aspect), (0, 1))
         shows_any[:, VASCULAR] = np.fmax(shows_any[:, VASCULAR], is_long)
         evident = classes[:, :N_TYPES] * shows_any
         return _Expected(classes, evident, strayed, carries, np.maximum(1 - carries - lit, 0))
@@ -129,15 +137,25 @@ class Mixture:
         self.stray = (expected.stray.sum(axis=0) + 3 * PRIOR_CELLS * _USUAL_STRAY) / (counts[:, None] + 3 * PRIOR_CELLS)
         self.stray[self._markerless] = np.minimum(self.stray[self._markerless], _MOST_STRAY_UNMARKED)
         for index, heights in enumerate(cells.heights):
-            own, seen = expected.own[index], np.isfinite(heights[:, 0])
-            self.levels[index] = self.levels[index].refit(heights, own, expected.absent[index])
-            self.shown[index] = (own[seen].sum() + 0.5) / (expected.classes[seen, self.type_of[index]].sum() + 1)
+            self._refit_marker(index, heights, expected)
         stained = (expected.own * np.isfinite(cells.heights[..., 0])).sum(axis=1)
         for of in set(self.type_of):
             leading = np.where(self.type_of == of, stained, -1).argmax()
             self.shown[leading] = max(self.shown[leading], _LEADING_SHARE)
         self.shown = np.minimum(self.shown, _MOST_SHARE)
         self._fit_forms(cells.form, expected.classes)
+
+    def _refit_marker(self, index: int, heights: Array, expected: _Expected) -> None:
+        of, own, seen = self.type_of[index], expected.own[index], np.isfinite(heights[:, 0])
+        # Cells of other types show what no stain looks like. The unmarked may be weakly stained, and so count only
+        # where there are few others.
+        is_other = expected.classes[:, np.setdiff1d(self.type_of, of)].sum(axis=1)
+        reliance = is_other[seen].sum() / (is_other[seen].sum() + _FEW_CELLS)
+        absent = expected.absent[index] * (1 - reliance * (1 - is_other))
+        lenience = np.interp(own[seen].sum() / max(seen.sum(), 1), _LARGE_SHARE, (0, 1))
+        lenience *= 1 if of in _MAY_DOMINATE else reliance
+        self.levels[index] = self.levels[index].refit(heights, own, absent, lenience=float(lenience))
+        self.shown[index] = (own[seen].sum() + 0.5) / (expected.classes[seen, of].sum() + 1)
 
     def _fit_forms(self, form: Array, classes: Array) -> None:
         for feature, column in enumerate(form.T):
@@ -152,6 +170,6 @@ class Mixture:
                 self.form_spread[index, feature] = max(np.sqrt(variance), least)
         if VASCULAR not in self.type_of:
             means, spreads = self.form_mean[:, _ELONGATION], self.form_spread[:, _ELONGATION]
-            vessel = max(means[VASCULAR], _LEAST_VESSEL_ELONGATION)
-            means[self._markerless] = np.minimum(means[self._markerless], _MOST_OTHER_ELONGATION)
+            vessel = max(means[VASCULAR], np.log(self._vessel_aspect))
+            means[self._markerless] = np.minimum(means[self._markerless], _USUAL_ELONGATION[self._markerless] + 0.1)
             means[VASCULAR], spreads[VASCULAR] = vessel, min(spreads[VASCULAR], _ELONGATION_SPREAD)

@@ -11,7 +11,7 @@ from neuroplex.geometry import Array, Box, px_from_um
 from neuroplex.markers import CELL_TYPES, UNKNOWN
 from neuroplex.report.blocks import Block, Figure, Picture, Table
 from neuroplex.report.cells import FIELD_SIDE_PX, typical_fields
-from neuroplex.report.pictures import composite, encode, outlines, rgb, view, with_scale_bar
+from neuroplex.report.pictures import encode, rgb, stretch, view, with_scale_bar
 from neuroplex.results import SectionResults
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _TYPE_COLOURS: dict[str, str] = dict(
     zip((*CELL_TYPES, UNKNOWN), ("2ECC71", "FF5A36", "FFD91A", "E05CFF", "29C5FF", "A0A0A0"), strict=True)
 )
 _OTHER_COLOURS = ("F4A6C8", "5B7FFF", "FF9F1C", "9AE6D0", "B5895A", "C8E66E", "B39DFF", "FFFFFF")
-_NUCLEAR_COLOUR = "303070"
+_NUCLEAR_COLOUR = "3040B0"
 _MAP_SIDE_PX = 720
 
 
@@ -72,25 +72,27 @@ def _fields(section: SectionResults, cells: "pd.DataFrame", qc: dict[str, Any]) 
     tints = [_TYPE_COLOURS.get(role, _NUCLEAR_COLOUR) for role in shown] or ["FFFFFF"]
     channels = [index_of[name] for name in shown.values()] or [0]
 
+    centres_px = px_from_um(cells[["x_um", "y_um"]].to_numpy(float), image.pixel_size_um)
     pictures = []
     for box in typical_fields(section, cells):
-        stains = composite(image, channels, tints, box, side_px=FIELD_SIDE_PX)
-        labels = view(section.nuclei(), None, box, side_px=FIELD_SIDE_PX)
-        zoom = FIELD_SIDE_PX / max(labels.shape)
-        picture = 0.75 * cv2.resize(stains, None, fx=zoom, fy=zoom)
-        labels = cv2.resize(labels, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST)
-        here = cells[cells["label"].isin(np.unique(labels[labels > 0]))]
-        edge = outlines(labels)
-        # A disc with a white edge, since an outline in a marker's own colour would vanish against it.
-        for name, colour in colours.items():
-            picture[np.isin(labels, here["label"][here["cell_type"] == name].to_numpy(np.int64))] = rgb(colour)
-        picture[edge] = 1
-        width_um = box.shape[1] * image.pixel_size_um
-        where = f"x {box.left * image.pixel_size_um:,.0f} µm, y {box.top * image.pixel_size_um:,.0f} µm"
-        pictures.append(encode(with_scale_bar(picture, width_um=width_um), where))
+        planes = [_above_tissue(view(image, channel, box, side_px=FIELD_SIDE_PX)) for channel in channels]
+        stains = np.stack(planes, axis=-1) @ np.array([rgb(tint) for tint in tints])
+        zoom = FIELD_SIDE_PX / max(stains.shape[:2])
+        picture = cv2.resize(np.minimum(stains, 1), None, fx=zoom, fy=zoom)
+        dots_xy = (centres_px - (box.left, box.top) + 0.5) * FIELD_SIDE_PX / max(box.shape)
+        for row in np.flatnonzero(((dots_xy >= 0) & (dots_xy < FIELD_SIDE_PX)).all(axis=1)):
+            for radius, colour in ((6, "000000"), (4, colours[cells["cell_type"].iloc[row]])):
+                cv2.circle(picture, dots_xy[row].astype(int).tolist(), radius, rgb(colour).tolist(), -1)
+        pictures.append(encode(with_scale_bar(picture, width_um=box.shape[1] * image.pixel_size_um)))
     legend = [(f"{name} ({shown[name]})" if name in shown else name, colour) for name, colour in colours.items()]
-    caption = "Each nucleus is filled with its type's colour, and should lie in a cell body of that colour."
+    caption = "Each nucleus has a dot of its type's colour, which should lie in a cell body of that colour."
     return Figure("Cell types", caption, pictures, columns=3, legend=legend)
+
+
+def _above_tissue(field: Array) -> Array:
+    """Stretched so that the tissue's own glow is black, since that of several channels would add up to white."""
+    low, glow, brightest = np.percentile(field[field != 0], [50, 80, 99.7]).tolist() if field.any() else (0, 0, 1)
+    return stretch(field, (glow, max(brightest, glow + 8 * (glow - low))))
 
 
 def _counts(cells: "pd.DataFrame", types: dict[str, Any]) -> Table:

@@ -11,7 +11,7 @@ from neuroplex.errors import InputError
 from neuroplex.geometry import Array
 from neuroplex.tables import find_table
 
-_COMMA_IS_DECIMAL = re.compile(r",(?!\d{3}$)|\d{4},|^-?0,")
+_COMMA_IS_DECIMAL = re.compile(r",(?!\d{3}(\.\d*)?$)|\d{4},|^-?0,")
 
 
 @dataclass(frozen=True)
