@@ -10,17 +10,24 @@ With --folder, the cohorts and the models are kept for the next call, and a stop
 """
 
 import argparse
+import itertools
 import json
+import shutil
 import tempfile
+import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 from scipy.spatial import KDTree
 
 from neuroplex import api
 from neuroplex.deep.scores import evaluate
+from neuroplex.geometry import blocks
+from neuroplex.io.pyramid import BLOCK_LEVELS, BLOCK_PX, Pyramid
 from neuroplex.markers import CELL_TYPES
 from neuroplex.pipeline.check import check_study
 from neuroplex.pipeline.stage import SectionJob
@@ -96,27 +103,32 @@ def train(folder, n_labels, *, seed=0, wrong=0.0, **options):
     return outcome, time.process_time() - start_s
 
 
-def typed(folder, model_path, region=None):
-    """For each section: its results, its cells, the model's classes and probabilities, and the processor time."""
+def jobs(folder, model_path):
+    """Each section's job on one thread, and its cells."""
     study = load_study(folder / "study.toml").model_copy(update={"types": TypeSettings(model=str(model_path))})
     check, results = check_study(study, study.sections), Results(folder / "results")
     with worker_threads(1, Watcher()) as run:
         for section in study.sections:
             place = results.section(section.id)
             job = SectionJob(study, place, run, section, check.scans[section.id], check.channels[section.id])
-            cells = pd.read_parquet(place.stage_folder("cells") / CELLS)
-            if region:
-                cells = cells[nearest_true(folder, place, cells)["region"].to_numpy() == region]
-            start_s = time.process_time()
-            classes, probability = predict_types(job, cells)
-            yield place, cells, classes, probability, time.process_time() - start_s
+            yield job, pd.read_parquet(place.stage_folder("cells") / CELLS)
+
+
+def ms_a_cell(job, cells):
+    """Processor time to load the model, survey the stains, crop and run the network."""
+    start_s = time.process_time()
+    probability = predict_types(job, cells)[1]
+    return 1000 * (time.process_time() - start_s) / np.isfinite(probability[:, 0]).sum()
 
 
 def score(folder, model_path, region=None):
     """The report's figures, over the found nuclei that are planted cells and that the model could tell."""
     rows, targets, n_matched = [], [], 0
-    for section, cells, classes, probability, _ in typed(folder, model_path, region):
-        truth = nearest_true(folder, section, cells)
+    for job, cells in jobs(folder, model_path):
+        truth = nearest_true(folder, job.results, cells)
+        if region:
+            cells, truth = (table[truth["region"].to_numpy() == region] for table in (cells, truth))
+        classes, probability = predict_types(job, cells)
         matched = truth["distance_um"].to_numpy() < MATCH_UM
         told = matched & np.isfinite(probability[:, 0])
         # A type with too few labels to be trained on scores 0.
@@ -140,16 +152,46 @@ def show(title, outcome, seconds, scores):
 
 
 def speed(folder):
-    """Time `predict_types` on one section: loading the model, surveying the stains, cropping and the network."""
-    study, per_cell_ms = cohort(folder / "speed", 1, seed=3, spread=0), {}
+    study, ms = cohort(folder / "speed", 1, seed=3, spread=0), {}
     for network, n_repeats in (("compact", 9), ("resnet18", 1)):
         # How long a network takes does not depend on how well it was trained.
-        model_path = train(study, 30, network=network, epochs=1)[0].model_path
-        runs = [next(typed(study, model_path)) for _ in range(n_repeats)]
-        n_cells = np.isfinite(runs[0][3][:, 0]).sum()
-        per_cell_ms[network] = 1000 * np.median([run[-1] for run in runs]) / n_cells
-        print(f"{network}: {per_cell_ms[network]:.2f} CPU ms a cell, {n_cells} cells, one thread", flush=True)
-    print(f"The compact network is {per_cell_ms['resnet18'] / per_cell_ms['compact']:.0f} times faster.")
+        for job, cells in jobs(study, train(study, 40, network=network, epochs=1)[0].model_path):
+            ms[network] = np.median([ms_a_cell(job, cells) for _ in range(n_repeats)])
+            print(f"{network}: {ms[network]:.2f} CPU ms a cell, {len(cells)} cells, one thread", flush=True)
+            if network == "compact":
+                whole_section(job, cells, folder / "whole")
+    print(f"The compact network is {ms['resnet18'] / ms['compact']:.0f} times faster.")
+
+
+def whole_section(job, cells, folder, shape=(18_000, 25_000)):
+    """Type a section of full size, each of whose blocks is a link to the first block of a small one."""
+    shutil.rmtree(folder, ignore_errors=True)
+    small, boxes = job.results, blocks(shape, BLOCK_PX)
+    for pyramid in (small.image(), small.nuclei(), *map(small.measured, job.scans)):
+        path = folder / pyramid.path.relative_to(small.folder)
+        large = Pyramid.create(path, (*pyramid.shape[:-2], *shape), pyramid.dtype, pyramid.pixel_size_um)
+        for own, level in zip(pyramid.levels[:BLOCK_LEVELS], large.levels, strict=False):
+            for plane, box in itertools.product(np.ndindex(*pyramid.shape[:-2]), boxes):
+                link = level.path.joinpath(*map(str, (*plane, box.top // BLOCK_PX, box.left // BLOCK_PX)))
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(own.path.joinpath(*map(str, (*plane, 0, 0))))
+    size_um = small.image().pixel_size_um
+    first = cells.loc[cells[["x_um", "y_um"]].max(axis=1) < BLOCK_PX * size_um, ["label", "x_um", "y_um"]]
+    cells = pd.concat(first + np.array([0, box.left, box.top]) * size_um for box in boxes)
+    process, done, resident = psutil.Process(), threading.Event(), []
+
+    def watch():
+        while not done.wait(0.05):
+            resident.append(process.memory_info().rss)
+
+    before = process.memory_info().rss
+    threading.Thread(target=watch, daemon=True).start()
+    ms = ms_a_cell(replace(job, results=replace(small, folder=folder)), cells)
+    done.set()
+    print(
+        f"  on {shape[1]} x {shape[0]} px: {ms:.2f} CPU ms a cell, {len(cells)} cells, "
+        f"{max(resident) / 1e6:.0f} MB resident at most, from {before / 1e6:.0f} MB"
+    )
 
 
 def transfer(folder, training, unseen):
