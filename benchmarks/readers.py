@@ -1,13 +1,15 @@
-"""Times each reader against its library's own plain read of the same file, in CPU seconds.
+"""Times each reader against its library's own plain read of the same file, then `run --until image` on that file.
 
     python benchmarks/readers.py [--data FOLDER]
 
 `--data` is the folder of real test files, which the ND2 and VSI rows need. Both sides sum every pixel, so that a
 memory map is really read. The files are in the page cache, and imports are not counted.
+Reading is in CPU seconds; the whole command, imports included, is in seconds on the clock.
 """
 
 import argparse
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -26,8 +28,9 @@ from neuroplex.io.scans import open_scan
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import scan_files
+import scenes
 
-SIZES = {"small": (2, 256), "large": (4, 1536)}  # tiles along a side, pixels along a tile
+SIZES = {"small": (3, 256), "large": (4, 1536)}  # tiles along a side, pixels along a tile
 WINDOW_PX = 2048
 
 
@@ -74,12 +77,15 @@ def plain_vsi(path):
 
 def inputs(folder, n_side, side_px, data):
     """Each format's name, its file and its plain reader. A file is written only when its turn comes."""
-    tiles = np.random.default_rng(0).integers(100, 400, (n_side**2, 4, 1, side_px, side_px), np.uint16)
+    scene = scenes.tissue((n_side * side_px + 200,) * 2)[[0, 1, 1, 1]]
+    tiles = scenes.scan(scene, (n_side, n_side), (side_px, side_px), depth=0.3).tiles[:, :, None].copy()
     grid = np.array([(column, row) for row in range(n_side) for column in range(n_side)])
-    corners = grid * int(0.9 * side_px)
+    corners = grid * int(0.85 * side_px)
     stitched = np.block([[tiles[row * n_side + column] for column in range(n_side)] for row in range(n_side)])
 
     yield "OME-TIFF tiles", scan_files.write_ome_tiff(folder / "a.tif", tiles, corners / 2), plain_tiff
+    stacks = np.repeat(tiles, 4, axis=2)
+    yield "OME-TIFF tiles, 4 z planes", scan_files.write_ome_tiff(folder / "a.tif", stacks, corners / 2), plain_tiff
     for name, options in ("tiled", {"tile": (512, 512)}), ("strips", {}):
         path = scan_files.write_ome_tiff(folder / "a.tif", stitched[None], compression="zstd", **options)
         yield f"OME-TIFF stitched, zstd {name}", path, plain_tiff
@@ -112,19 +118,34 @@ def cpu_seconds(work):
     return min(times)
 
 
+def command_seconds(path):
+    markers = ["DAPI", "A", "B", "C"][: open_scan(path).header.n_channels]
+    with tempfile.TemporaryDirectory() as folder:
+        keys = {"images": [str(path.absolute())], "pixel_size_um": 0.5}
+        study = scenes.write_study(Path(folder), [markers], {"s": keys})
+        start = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "neuroplex", "run", study, "--until", "image"], check=True, capture_output=True
+        )
+        return time.perf_counter() - start
+
+
 def print_row(name, path, plain):
     megabytes = sum(pixels.nbytes for pixels in through_neuroplex(path)) / 1e6
     opening = cpu_seconds(lambda: open_scan(path))
     ours = cpu_seconds(lambda: [pixels.sum() for pixels in through_neuroplex(path)])
     theirs = cpu_seconds(lambda: [pixels.sum() for pixels in plain(path)])
-    print(f"| {name} | {megabytes:.0f} | {opening:.3f} | {ours:.3f} | {theirs:.3f} |", flush=True)
+    print(
+        f"| {name} | {megabytes:.0f} | {opening:.3f} | {ours:.3f} | {theirs:.3f} | {command_seconds(path):.1f} |",
+        flush=True,
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
     data = parser.parse_args().data
-    print("| Input | MB | Open | Open and read | Library |\n| --- | --- | --- | --- | --- |")
+    print("| Input | MB | Open | Open and read | Library | Command |\n| --- | --- | --- | --- | --- | --- |")
     for n_side, side_px in SIZES.values():
         with tempfile.TemporaryDirectory() as folder:
             for name, path, plain in inputs(Path(folder), n_side, side_px, data):

@@ -5,13 +5,13 @@ import tifffile
 from scenes import draw_fibres, draw_nuclei, scatter, smooth_noise
 
 from neuroplex.cells.nuclei import label_nuclei
+from neuroplex.geometry import Box
 from neuroplex.imaging.carry_over import find_carry_over
 from neuroplex.imaging.filters import read_enlarged, reduce
 from neuroplex.imaging.granules import find_granules
 from neuroplex.imaging.islands import find_islands
 from neuroplex.imaging.saturation import find_saturation
 from neuroplex.imaging.tissue_change import CELL_PX, Tissue, compare_tissue
-from neuroplex.geometry import Box
 from neuroplex.transforms import TileLayout
 
 SHAPE = (2000, 2000)
@@ -68,8 +68,9 @@ def test_damaged_cells_are_found_and_sound_ones_are_spared(section, kind, fading
     change = compare(image, fading * later)
     state = read_enlarged(change.state, 2 * CELL_PX, Box.whole(image.shape))
     missing, damaged = share_of_each(labels, state != Tissue.SOUND) > 0.1, share_of_each(labels, where)
-    # Noise passes for detail, so a blur in a faded stain is harder to see.
-    assert missing[damaged > 0.75].mean() >= (0.75 if kind == Tissue.OUT_OF_FOCUS and fading < 1 else 0.95)
+    # A bright nucleus at a fold's edge hides the second layer, and in a faded stain noise passes for sharp detail.
+    wanted = {Tissue.LOST: 0.95, Tissue.FOLDED: 0.9, Tissue.OUT_OF_FOCUS: 0.95 if fading == 1 else 0.75}
+    assert missing[damaged > 0.5].mean() >= wanted[kind]
     assert missing[damaged == 0].mean() < 0.01
     assert np.bincount(state[where & (labels > 0)]).argmax() == kind
     assert change.signal == pytest.approx(fading, rel=0.1)

@@ -62,6 +62,15 @@ def test_one_row_or_column(grid):
     assert errors_px(found, scanned).max() < 0.1
 
 
+@pytest.mark.parametrize("grid", [(3, 4), (1, 3)])
+def test_tiles_that_only_touch_are_oriented_by_their_edges(grid):
+    corners = np.array([(300 * column, 260 * row) for row, column in np.ndindex(*grid)])
+    tiles = np.array([SCENE[:, y : y + 260, x : x + 300] for x, y in corners])
+    found = stitch(tiles, corners[:, ::-1] * (-0.3, 0.3))
+    np.testing.assert_array_equal(found.layout.origins_xy, corners)
+    assert not found.matched.any()
+
+
 def test_noise_alone_matches_nothing():
     scanned = scan(0 * SCENE + 200, depth=0.3)
     found = stitch(scanned.tiles, scanned.stage_xy, channels=(0, 1))

@@ -60,7 +60,7 @@ def estimate_shading(tiles: Raster, layout: TileLayout, *, channel: int) -> Shad
     """
     neighbours = overlapping_pairs(layout.origins_xy, layout.tile_shape)
     if len(layout.origins_xy) < MIN_TILES or not neighbours:
-        return ShadingFit(None, f"too little evidence: a flat field needs {MIN_TILES} overlapping tiles")
+        return ShadingFit(None, f"too little evidence: a flat field needs {MIN_TILES} tiles that overlap")
     seams = _sample_seams(tiles, layout, _spread_out(neighbours, MAX_SEAMS), channel)
     insides = _sample_insides(tiles, _spread_out(list(range(len(layout.origins_xy))), MAX_TILES), channel)
     darkest = float(min(np.percentile(seams.values, 0.5), np.percentile(insides.values, 0.5)))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neuroplex.geometry import Array, Raster
+from neuroplex.imaging.filters import band_pass, square_root
 from neuroplex.imaging.matching import score_shifts
 from neuroplex.tasks import TaskMap, in_turn
 
@@ -17,6 +18,8 @@ ENOUGH_SCORE = 24.0
 # Dust and shading match at no shift, so tiles are taken to overlap by less than three quarters.
 MIN_STEP_SHARE = 0.25
 TOLERANCE_SHARE = 0.08
+MAX_ABUTTING_PAIRS = 40
+MIN_EDGE_CORRELATION = 0.6
 
 
 class Probe(NamedTuple):
@@ -57,6 +60,37 @@ def find_camera_from_stage(tiles: Raster, positions_xy: Array, *, channel: int, 
             if all(total > ENOUGH_SCORE for total, queue in zip(support, queues, strict=True) if queue):
                 break
     return matrix
+
+
+def find_abutting(tiles: Raster, positions_xy: Array, *, channel: int) -> Array | None:
+    """The same matrix for tiles that only touch, from the edges along which the tissue continues. None if unclear."""
+    height, width = tiles.shape[-2:]
+    sides = {
+        (width, 0): np.s_[:, -1:],
+        (-width, 0): np.s_[:, :1],
+        (0, height): np.s_[-1:, :],
+        (0, -height): np.s_[:1, :],
+    }
+
+    def edge(tile: int, side: tuple[int, int]) -> Array:
+        line = band_pass(square_root(tiles[tile, channel, *sides[side]].reshape(1, -1)), 1.0, 15).ravel()
+        return np.asarray(line / (np.linalg.norm(line) + 1e-12))
+
+    stage_steps, pixel_steps = [], []
+    for pairs in filter(None, _neighbours(positions_xy)):
+        pairs = pairs[:: -(-len(pairs) // MAX_ABUTTING_PAIRS)]
+        continuity = {
+            (x, y): np.percentile([edge(one, (x, y)) @ edge(other, (-x, -y)) for one, other in pairs], 75)
+            for x, y in sides
+        }
+        runner_up, best = sorted(continuity, key=continuity.__getitem__)[-2:]
+        if continuity[best] < max(MIN_EDGE_CORRELATION, 2 * continuity[runner_up]):
+            return None
+        stage_steps.append(np.median([positions_xy[other] - positions_xy[one] for one, other in pairs], axis=0))
+        pixel_steps.append(best)
+    if np.linalg.matrix_rank(pixel_steps) < len(pixel_steps):
+        return None
+    return np.asarray(np.transpose(pixel_steps) @ np.linalg.pinv(np.transpose(stage_steps)))
 
 
 def _contrast(sample: Array) -> float:

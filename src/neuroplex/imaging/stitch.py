@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 from neuroplex.geometry import Array, Raster, Shape
 from neuroplex.imaging.overlaps import Ties, overlapping_pairs, tie_tiles
 from neuroplex.imaging.robust import cauchy_weights
-from neuroplex.imaging.stage import find_camera_from_stage
+from neuroplex.imaging.stage import find_abutting, find_camera_from_stage
 from neuroplex.tasks import TaskMap, in_turn
 from neuroplex.transforms import LENS_TERMS, TileLayout, lens_terms
 
@@ -26,7 +26,7 @@ MAX_TIE_MISS_PX = 3.0
 class Stitching:
     layout: TileLayout
     matched: Array  # for each tile: placed by its overlaps, rather than by the stage
-    camera_from_stage: Array | None  # 2 x 2, pixels for each unit of the stage; None where no tiles matched
+    camera_from_stage: Array | None  # 2 x 2, pixels for each unit of the stage; None where it could not be found
     seam_error_px: float | None  # median distance left between matched points
 
 
@@ -34,7 +34,7 @@ def stitch(tiles: Raster, positions_xy: Array, *, channels: Sequence[int] = (0,)
     """Find where each of `tiles` (tile, channel, y, x) lies, given stage positions in any unit and orientation.
 
     Each overlap is matched on the first of `channels` that shows evidence. Tiles with no match take their place from
-    the stage. Where no two tiles match, the stage's axes stay unknown and the layout is only fit for a picture.
+    the stage. Where no two tiles match or touch, the stage's axes stay unknown and the layout is only fit for a picture.
     """
     shape = tiles.shape[-2], tiles.shape[-1]
     if len(positions_xy) == 1:
@@ -45,7 +45,17 @@ def stitch(tiles: Raster, positions_xy: Array, *, channels: Sequence[int] = (0,)
         ties = {} if guess is None else _tie_all(tiles, stage @ guess.T, channels, run)
         if guess is not None and ties:
             return _place(ties, stage, guess, shape)
+    for channel in channels:
+        if (abutting := find_abutting(tiles, stage, channel=channel)) is not None:
+            return place_by_stage(positions_xy, abutting, shape)
     return Stitching(_side_by_side(stage, shape), np.zeros(len(stage), bool), None, None)
+
+
+def place_by_stage(positions_xy: Array, camera_from_stage: Array, tile_shape: Shape) -> Stitching:
+    """On whole pixels, so that tiles which only touch leave no gap."""
+    origins = positions_xy @ camera_from_stage.T
+    layout = TileLayout(tile_shape, np.rint(origins - origins.min(axis=0)))
+    return Stitching(layout, np.zeros(len(origins), bool), camera_from_stage, None)
 
 
 def _tie_all(tiles: Raster, expected_xy: Array, channels: Sequence[int], run: TaskMap) -> dict[tuple[int, int], Ties]:

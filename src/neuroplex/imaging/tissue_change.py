@@ -176,9 +176,7 @@ def _doubled(expected: Array, later: Array, tissue: Array, pixel_size_um: float)
         np.uint8
     )
     cores = cv2.morphologyEx(bright, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    bands = cv2.morphologyEx(cores, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) > 0
-    # A bright nucleus at the band's edge hides the second layer.
-    return np.asarray(bands | ((_distance_to(bands) < 1.5) & (expected > FOLD_BRIGHTNESS * usual) & (later > expected)))
+    return cv2.morphologyEx(cores, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) > 0
 
 
 def _shift_left_px(sums: dict[str, Array], sound: Array, least_energy: float) -> Array:

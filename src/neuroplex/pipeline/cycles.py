@@ -10,7 +10,7 @@ from neuroplex.errors import InputError
 from neuroplex.geometry import Raster
 from neuroplex.imaging.mosaic import Mosaic
 from neuroplex.imaging.shading import ShadingFit, estimate_shading, measured_shading
-from neuroplex.imaging.stitch import Stitching, stitch
+from neuroplex.imaging.stitch import Stitching, place_by_stage, stitch
 from neuroplex.io.conventions import counted
 from neuroplex.io.scan import ScanHeader
 from neuroplex.pipeline.fields import read_field
@@ -47,6 +47,8 @@ def stitch_cycle(job: SectionJob, number: int, scratch: Path) -> StitchedCycle:
     stitching = stitch(tiles, header.positions_xy, channels=guides or others, run=job.run)
     if stitching.camera_from_stage is None and guides and others:
         stitching = stitch(tiles, header.positions_xy, channels=others, run=job.run)
+    if stitching.camera_from_stage is None and header.positions_in_px:  # such positions are in the camera's axes
+        stitching = place_by_stage(header.positions_xy, np.eye(2), header.tile_shape)
     shading = _shading(job, number, tiles, stitching)
     mosaic = Mosaic(tiles, stitching.layout, header.pixel_size_um, [fit.shading for fit in shading])
     return StitchedCycle(number, header, channels, mosaic, stitching, shading, unfocused)
@@ -101,17 +103,23 @@ def stitching_qc(cycle: StitchedCycle) -> dict[str, Any]:
 def stitching_warnings(cycle: StitchedCycle) -> list[str]:
     header, warnings = cycle.header, []
     if all(fit.shading is None for fit in cycle.shading) and "too little evidence" in cycle.shading[0].note:
-        what = "is one image, so it was not stitched," if header.n_tiles == 1 else f"has only {header.n_tiles} tiles,"
+        what = "is one image, so it was not stitched," if header.n_tiles == 1 else f"has {header.n_tiles} tiles"
         warnings.append(
             f"Cycle {cycle.number} {what} and gives too little evidence for a flat field. Its illumination and camera "
             "offset were left alone; `flat_field` and `dark_field` can supply them."
         )
+    if not cycle.stitching.matched.any():
+        warnings.append(f"Cycle {cycle.number}: no overlaps could be matched, so every tile lies where the stage says.")
     if unfocused := stitching_qc(cycle)["tiles_never_in_focus"]:
         warnings.append(
             f"Cycle {cycle.number} has {counted(len(unfocused), 'tile')} whose z-stack may miss the focus: "
             f"{', '.join(map(str, unfocused[:20]))}."
         )
-    if header.n_tiles > 1 and header.position_unit_um and cycle.stitching.camera_from_stage is not None:
+    if (
+        cycle.stitching.seam_error_px is not None
+        and header.position_unit_um
+        and cycle.stitching.camera_from_stage is not None
+    ):
         implied_um = header.position_unit_um / np.sqrt(abs(np.linalg.det(cycle.stitching.camera_from_stage)))
         if abs(implied_um / cycle.mosaic.pixel_size_um - 1) > PIXEL_SIZE_TOLERANCE:
             warnings.append(
