@@ -111,7 +111,7 @@ def _embed(job: StudyJob, cells: anndata.AnnData, expression: Any, kept: Array) 
     for key, graph in (("distances", distances.tocoo()), ("connectivities", found.connectivities.tocoo())):
         cells.obsp[key] = sparse.csr_matrix((graph.data, (kept[graph.row], kept[graph.col])), (cells.n_obs,) * 2)
     basis = "X_pca" if found.corrected is None else "X_pca_harmony"
-    parameters = {"n_neighbors": found.neighbours.index.shape[1] + 1, "method": "umap", "use_rep": basis}
+    parameters = {"n_neighbors": found.neighbours.cell.shape[1] + 1, "method": "umap", "use_rep": basis}
     cells.uns["neighbors"] = {
         "connectivities_key": "connectivities",
         "distances_key": "distances",

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from neuroplex.errors import AlignmentError
-from neuroplex.geometry import Array, Box, full_from_reduced
+from neuroplex.geometry import Array, Box, Shape, full_from_reduced
 from neuroplex.imaging.mosaic import Mosaic
 from neuroplex.imaging.register import Reference, Registration, matrix_from_landmarks, register, warped_overview
+from neuroplex.imaging.warp_fit import fit_warp
 from neuroplex.io.keypoints import Keypoints
 from neuroplex.io.pyramid import Pyramid
 from neuroplex.io.xenium.bundle import Bundle
@@ -21,6 +22,7 @@ from neuroplex.pipeline.xenium_check import nuclear_scan
 from neuroplex.results import SectionResults
 from neuroplex.transforms import TileLayout, Warp
 
+MIN_DEFORMATION_UM = 0.1
 DETAIL_SIDE_UM = 80.0
 OVERVIEW_SIDE_PX = 900
 
@@ -68,7 +70,7 @@ def align_bundle(
         np.savez(draft.xenium_views_path, **_views(reference, moving, found))
     finally:
         release_tiles()
-    warp = found.moving_from_fixed
+    warp = _without_idle_field(found, reference.shape, bundle.pixel_size_um)
     deformation_px = np.linalg.norm(warp.field(found.points_xy), axis=1).max()
     return warp, {
         "aligned_on": stain.name,
@@ -81,6 +83,16 @@ def align_bundle(
         "scale": warp.scale * bundle.pixel_size_um / image.pixel_size_um,
         "largest_deformation_um": float(deformation_px * bundle.pixel_size_um),
     }
+
+
+def _without_idle_field(found: Registration, shape: Shape, pixel_size_um: float) -> Warp:
+    """A field this small follows the two microscopes' differences, not the tissue, and strays beyond the patches."""
+    warp, points = found.moving_from_fixed, found.points_xy
+    if not 0 < np.linalg.norm(warp.field(points), axis=1).max() * pixel_size_um < MIN_DEFORMATION_UM:
+        return warp
+    return fit_warp(
+        points, warp(points), np.ones(len(points)), mirrored=warp.mirrored, shape=shape, spacing_px=None
+    ).warp
 
 
 def _start(job: SectionJob) -> Array | None:

@@ -61,6 +61,12 @@ class Counts:
             return cls(values, features, stored["kinds"], counted, float(stored["protein_scale"]))
 
 
+class Counted(NamedTuple):
+    counts: Counts
+    fates: dict[str, int] | None = None  # how many transcripts were dropped, kept apart, in no cell, or counted
+    unlisted: int = 0  # how many the file gives to cells that the bundle does not have
+
+
 def bundle_expansion_um(segmentation: Segmentation, nuclei: Footprints, cells: Footprints) -> float | None:
     """As the bundle states it, unless it states none or its masks plainly reach further."""
     stated, measured = segmentation.stated_expansion_um, measured_expansion_um(nuclei, cells, segmentation.grown)
@@ -117,8 +123,8 @@ def count_transcripts(
     *,
     min_quality: float,
     keep: Callable[[Transcripts, list[str], Array], None] = lambda batch, features, is_gene: None,
-) -> tuple[Counts, dict[str, int]]:
-    """The counts, and how many transcripts met each fate. `keep` is given each batch of good ones, with their cells."""
+) -> Counted:
+    """`keep` is given each batch of good transcripts, with their cells."""
     is_rna = np.isin(vendor.kinds, (GENE, CONTROL))
     reader = TranscriptReader(
         path, dict(zip(vendor.features[is_rna].tolist(), vendor.kinds[is_rna] == GENE, strict=True))
@@ -135,13 +141,14 @@ def count_transcripts(
         fates.update(outside_cells=genes - in_cells, in_cells=in_cells)
         keep(batch._replace(label=labels), reader.features, is_gene)
     if vendor.counted.all() and not rule.recount and min_quality == MATRIX_QUALITY:
-        return vendor, dict(fates)
+        return Counted(vendor, dict(fates), reader.unlisted)
     levels, proteins = vendor.of_kind(PROTEIN)
     values = tally.counts(len(reader.is_gene))
     kinds = np.array([*np.where(reader.is_gene, GENE, CONTROL), *[PROTEIN] * len(proteins)], str)
     values = sparse.hstack([values, levels], "csr") if proteins else values
     features = np.array(reader.features + proteins, str)
-    return Counts(values, features, kinds, np.ones(len(ids), bool), vendor.protein_scale), dict(fates)
+    counts = Counts(values, features, kinds, np.ones(len(ids), bool), vendor.protein_scale)
+    return Counted(counts, dict(fates), reader.unlisted)
 
 
 class TranscriptWriter:

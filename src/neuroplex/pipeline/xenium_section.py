@@ -14,7 +14,14 @@ from neuroplex.io.xenium.matrix import CONTROL, GENE
 from neuroplex.pipeline.stage import SectionJob
 from neuroplex.pipeline.xenium_alignment import align_bundle
 from neuroplex.pipeline.xenium_check import section_bundle
-from neuroplex.pipeline.xenium_counts import Counts, TranscriptWriter, choose_rule, count_transcripts, vendor_counts
+from neuroplex.pipeline.xenium_counts import (
+    Counted,
+    Counts,
+    TranscriptWriter,
+    choose_rule,
+    count_transcripts,
+    vendor_counts,
+)
 from neuroplex.pipeline.xenium_frame import XeniumFrame, read_footprints, save_footprints
 from neuroplex.results import CELL_MASKS, QC, TRANSCRIPTS, TRANSFORMS, SectionResults, write_json
 from neuroplex.rna.footprints import Footprints
@@ -35,10 +42,10 @@ def make_section(job: SectionJob, draft: SectionResults) -> None:
     )
     rule = choose_rule(settings, bundle, segmentation, nuclei, cells)
     vendor = vendor_counts(bundle, ids)
-    counts, fates = vendor, None
+    counts, fates, unlisted = Counted(vendor)
     if bundle.transcripts:
         with closing(TranscriptWriter(draft.folder / TRANSCRIPTS, ids, frame)) as writer:
-            counts, fates = count_transcripts(
+            counts, fates, unlisted = count_transcripts(
                 bundle.transcripts, ids, vendor, rule, min_quality=settings.min_quality, keep=writer.write
             )
     frame.write_labels(draft.folder / CELL_MASKS, rule.mask, job.run)
@@ -70,6 +77,10 @@ def make_section(job: SectionJob, draft: SectionResults) -> None:
         "lacks": bundle.lacks,
     }
     warnings = [*bundle.lacks, *rule.warnings, *_warnings(summary, counts)]
+    if unlisted:
+        warnings.append(
+            f"The bundle gives {unlisted:,} transcripts to cells that it does not list. They are in no cell."
+        )
     write_json(draft.stage_folder("xenium") / QC, {"xenium": summary, "warnings": warnings})
 
 

@@ -37,7 +37,9 @@ def umap_chart(points: Array, groups: pd.Series, types: Sequence[str], label: st
     figure = Figure((4, 4.4), layout="constrained")
     axes = figure.subplots()
     shown_colours = [colours.get(name, _NO_TYPE) for name in groups.iloc[shown]]
-    axes.scatter(*points[shown].T, s=np.clip(12_000 / len(shown), 0.6, 14), c=shown_colours, linewidths=0)
+    axes.scatter(
+        points[shown, 0], points[shown, 1], s=np.clip(12_000 / len(shown), 0.6, 14), c=shown_colours, linewidths=0
+    )
     axes.set_axis_off()
     if 0 < len(names) <= _MAX_LEGEND:
         handles = [axes.plot([], [], "o", color=colours[name], markersize=5)[0] for name in names]
@@ -68,7 +70,7 @@ def dot_plot(table: pd.DataFrame, types: Sequence[str]) -> Picture:
     axes.set_yticks(range(len(rows)), map(plain, rows), fontsize=9)
     axes.set(xlim=(-0.7, len(genes) - 0.3), ylim=(len(rows) - 0.5, -0.5))
     for marks, places in genes.reset_index().groupby("marks", sort=False).groups.items():
-        axes.text(np.mean(places), -0.6, plain(marks[: max(5, 2 * len(places))]), ha="center", fontsize=8)
+        axes.text(np.mean(places), -0.6, plain(marks[: max(3, 5 * len(places) // 2)]), ha="center", fontsize=8)
         axes.axvline(places[-1] + 0.5, color="#CCC", linewidth=0.6)
     sizes = [axes.scatter([], [], s=share, color="#888") for share in (10, 50, 100)]
     figure.legend(sizes, ["10%", "50%", "100%"], loc="outside right upper", frameon=False, fontsize=8)
@@ -105,9 +107,10 @@ def mask_chart(example: dict[str, Array], cell_type: str) -> Picture:
     axes = figure.add_axes((0.01, 0.01, 0.98, 0.98), xticks=(), yticks=(), aspect="equal")
     for name, mask in zip(example["names"], example["masks"], strict=True):
         if mask.any() and not mask.all():
-            options = {"colors": f"#{MASK_COLOURS[name]}", "linewidths": 1.2, "extent": (left, right, top, bottom)}
-            axes.contour(mask, [0.5], origin="lower", **options)
+            colour = f"#{MASK_COLOURS[name]}"
+            axes.contour(mask, [0.5], origin="lower", extent=(left, right, top, bottom), colors=colour, linewidths=1.2)
     for which, colour in ((~example["own"], OTHER_COLOUR), (example["own"], OWN_COLOUR)):
-        axes.scatter(*example["points_um"][which].T, s=9, color=f"#{colour}", linewidths=0, zorder=3)
+        x_um, y_um = example["points_um"][which].T
+        axes.scatter(x_um, y_um, s=9, color=f"#{colour}", linewidths=0, zorder=3)
     axes.set(xlim=(left, right), ylim=(bottom, top))
     return chart(figure, f"{cell_type}, {right - left:.0f} x {bottom - top:.0f} µm")

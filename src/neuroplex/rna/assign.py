@@ -29,9 +29,11 @@ class CellMask:
         return labels
 
 
-def percent_reach_um(nuclei: Footprints, percent: float, nucleus_count: Array | int = 1) -> Array:
+def percent_reach_um(nuclei: Footprints, percent: float, nucleus_count: Array | None = None) -> Array:
     """That share of each nucleus's radius, which is that of a circle of its area. 100% doubles a round one's width."""
-    reach_um: Array = percent / 100 * np.sqrt(nuclei.area_um2 / np.maximum(nucleus_count, 1) / np.pi)
+    reach_um: Array = (
+        percent / 100 * np.sqrt(nuclei.area_um2 / np.maximum(1 if nucleus_count is None else nucleus_count, 1) / np.pi)
+    )
     return reach_um
 
 

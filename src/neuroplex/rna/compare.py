@@ -43,7 +43,7 @@ class NuclearMasks:
 
     @classmethod
     def of(
-        cls, nuclei: Footprints, nucleus_count: Array | int = 1, nuclei_from_points: PointMap = np.asarray
+        cls, nuclei: Footprints, nucleus_count: Array | None = None, nuclei_from_points: PointMap = np.asarray
     ) -> "NuclearMasks":
         half, whole = (percent_reach_um(nuclei, percent, nucleus_count) for percent in (50, 100))
         reaches: list[Array | float] = [0.0, ADVISED_EXPANSION_UM, half, whole]

@@ -18,13 +18,13 @@ _QUERIES_PER_TASK = 50_000
 class Neighbours(NamedTuple):
     """Both are (cells, neighbours), nearest first, without the cell itself."""
 
-    index: Array
+    cell: Array
     distance: Array
 
     def as_matrix(self, values: Array) -> Any:
-        n_cells, count = self.index.shape
+        n_cells, count = self.cell.shape
         return sparse.csr_matrix(
-            (values.flatten(), self.index.flatten(), np.arange(n_cells + 1) * count), (n_cells,) * 2
+            (values.flatten(), self.cell.flatten(), np.arange(n_cells + 1) * count), (n_cells,) * 2
         )
 
 

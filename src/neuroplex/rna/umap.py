@@ -37,7 +37,7 @@ def fuzzy_graph(neighbours: Neighbours) -> Any:
 def umap_layout(graph: Any, start: Array, *, seed: int) -> Array:
     """Two coordinates for each cell, from a rough `start` such as the first principal components."""
     rng = np.random.default_rng(seed)
-    points = _START_WIDTH * (start - start.min(axis=0)) / np.maximum(np.ptp(start, axis=0), 1e-12)
+    points: Array = _START_WIDTH * (start - start.min(axis=0)) / np.maximum(np.ptp(start, axis=0), 1e-12)
     points = (points + rng.normal(0, 1e-4, (len(points), 2))).astype(np.float32)
     epochs = 500 if len(points) <= 10_000 else 200
     edges = graph.tocoo()

@@ -4,7 +4,6 @@
 `y_um` in the tissue frame.
 """
 
-import json
 import math
 import uuid
 from collections.abc import Sequence
@@ -13,7 +12,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
-import shapely
 from skimage.draw import polygon
 
 from neuroplex.geometry import Array, Box, Shape, px_from_um, um_from_px
@@ -21,7 +19,6 @@ from neuroplex.imaging.filters import Enlarged
 from neuroplex.simulate import bundle_files as files
 from neuroplex.simulate.bundle_files import EXPANSION_UM, PIXEL_UM
 from neuroplex.simulate.cells import Cell, cells_in
-from neuroplex.simulate.morphology import cell_shapes
 from neuroplex.simulate.motion import Motion, Placement, place
 from neuroplex.simulate.plan import SectionPlan
 from neuroplex.simulate.seeds import generator
@@ -32,12 +29,10 @@ from neuroplex.simulate.transcripts import CONTROLS, GENES, scatter_transcripts
 _MARGIN_UM = 6.0  # beyond the scan, so that some cells lie outside it
 _MAP_STEP_PX = 32
 _BRIGHTNESS = 0.2  # of Xenium's DAPI, relative to the first cycle's
-_OUTLINES_PER_TYPE = 20
-_DRAWN_TYPES = ("neuron", "astrocyte", "microglia", "oligodendrocyte")
 
 
-def write_bundle(folder: Path, plan: SectionPlan, *, truth: Path, outlines: Path | None = None) -> None:
-    """Write the bundle and its truth; and if asked, outlines of some cell bodies in its frame, as QuPath saves them."""
+def write_bundle(folder: Path, plan: SectionPlan, *, truth: Path) -> tuple[Placement, list[Cell]]:
+    """Write the bundle and its truth. Returns where the tissue lay on Xenium's slide, and the bundle's cells."""
     rng, tissue = generator(plan.seed, "xenium"), plan.tissue
     motion = Motion((_MARGIN_UM, _MARGIN_UM), degrees=90 + rng.uniform(-2, 2), mirror=True, warp_um=1.5)
     placement = place(tissue, motion, cycle=0)
@@ -68,10 +63,7 @@ def write_bundle(folder: Path, plan: SectionPlan, *, truth: Path, outlines: Path
     rows = [(id_, cell.cell_type, cell.subtype, *cell.centre_um) for id_, cell in zip(ids, cells, strict=True)]
     table = pd.DataFrame(rows, columns=["cell_id", "cell_type", "subtype", "x_um", "y_um"])
     table.to_csv(truth / "xenium_cells.csv", index=False, float_format="%.3f")
-    if outlines:
-        _write_outlines(
-            outlines, [cells[i] for i in rng.permutation(len(cells)) if tissue.depth(centres_um[i]) < 1], placement
-        )
+    return placement, cells
 
 
 def _masks(outlines_px: Sequence[Array], shape: Shape) -> tuple[Array, Array]:
@@ -98,19 +90,4 @@ def _dapi(rng: np.random.Generator, plan: SectionPlan, nodes_um: Array, shape: S
     map_x, map_y = (Enlarged(nodes_px[..., axis], _MAP_STEP_PX)[Box.whole(shape).slices] for axis in (0, 1))
     seen = cv2.remap(light, map_x, map_y, cv2.INTER_LINEAR) + np.float32(10)
     seen += np.sqrt(np.maximum(seen, 0) / 2) * rng.standard_normal(shape, dtype=np.float32)
-    return np.maximum(seen, 1).astype(np.uint16)
-
-
-def _write_outlines(path: Path, cells: Sequence[Cell], placement: Placement) -> None:
-    features = []
-    for cell_type in _DRAWN_TYPES:
-        for cell in [cell for cell in cells if cell.cell_type == cell_type][:_OUTLINES_PER_TYPE]:
-            bodies = (
-                shape.paths_um[0] for shape in cell_shapes(cell) if shape.stain == "shadow" and shape.part == "body"
-            )
-            body = shapely.union_all([shapely.Polygon(path_um).buffer(0.5, quad_segs=2) for path_um in bodies])
-            drawn = shapely.transform(body, lambda um: (placement.slide_from_tissue(um) / PIXEL_UM).round(2))
-            properties = {"objectType": "annotation", "classification": {"name": cell_type}}
-            features.append({"type": "Feature", "geometry": drawn.__geo_interface__, "properties": properties})
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}), encoding="utf-8")
+    return np.asarray(np.maximum(seen, 1), np.uint16)

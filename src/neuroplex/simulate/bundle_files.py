@@ -5,6 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import h5py
@@ -21,6 +22,7 @@ EXPANSION_UM = 5.0
 DAPI_FILE = "morphology_focus/ch0000_dapi.ome.tif"
 _TILE_PX = 1024
 _LEVELS = 4
+_COMPRESSOR: dict[str, Any] = {"id": "blosc", "cname": "zstd", "clevel": 1}
 
 
 def cell_ids(numbers: Array) -> list[str]:
@@ -75,9 +77,7 @@ def write_cells(folder: Path, numbers: Array, nuclei: Array, cells: Array, centr
         root = zarr.open_group(scratch, mode="w", zarr_format=2, attributes=attributes)  # type: ignore[arg-type]
         for name, values in arrays.items():
             chunks = tuple(int(np.clip(side, 1, _TILE_PX)) for side in values.shape)
-            root.create_array(
-                name, data=values, chunks=chunks, compressors={"id": "blosc", "cname": "zstd", "clevel": 1}
-            )
+            root.create_array(name, data=values, chunks=chunks, compressors=_COMPRESSOR)
         for path in sorted(path for path in Path(scratch).rglob("*") if path.is_file()):
             archive.writestr(zipfile.ZipInfo(path.relative_to(scratch).as_posix()), path.read_bytes())  # with no date
     table = pd.DataFrame({"cell_id": cell_ids(numbers), "x_centroid": centres_um[:, 0], "y_centroid": centres_um[:, 1]})

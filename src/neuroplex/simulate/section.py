@@ -51,12 +51,17 @@ def _scan_name(plan: SectionPlan, cycle: int) -> str:
 
 
 def write_xenium(folder: Path, plan: SectionPlan, *, outlines: bool = False) -> str:
-    """Write `xenium/<id>/`, and perhaps `drawn/<id>_cells.geojson`. Returns the section's lines that name them."""
+    """Write `xenium/<id>/` and, in `drawn/`, regions and perhaps cell outlines. Returns the lines that name them."""
     from neuroplex.simulate.bundle import write_bundle  # slow to import
+    from neuroplex.simulate.bundle_drawings import cell_bodies, regions, write_drawing
 
-    bundle, drawn = f"xenium/{plan.id}", f"drawn/{plan.id}_cells.geojson"
-    write_bundle(folder / bundle, plan, truth=folder / "truth" / plan.id, outlines=folder / drawn if outlines else None)
-    return _keys(xenium=bundle) + (f'outlines = {{ path = "{drawn}", frame = "xenium" }}\n' if outlines else "")
+    placement, cells = write_bundle(folder / "xenium" / plan.id, plan, truth=folder / "truth" / plan.id)
+    drawings = {"regions": regions(plan.tissue)} | ({"outlines": cell_bodies(plan.tissue, cells)} if outlines else {})
+    lines = _keys(xenium=f"xenium/{plan.id}")
+    for key, shapes in drawings.items():
+        write_drawing(folder / "drawn" / f"{plan.id}_{key}.geojson", shapes, placement)
+        lines += f'{key} = {{ path = "drawn/{plan.id}_{key}.geojson", frame = "xenium" }}\n'
+    return lines
 
 
 def write_study(

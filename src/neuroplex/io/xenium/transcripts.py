@@ -12,6 +12,7 @@ from neuroplex.geometry import Array
 from neuroplex.io.xenium.columns import read_batches
 
 REQUIRED = ("feature_name", "x_location", "y_location", "qv")
+_NO_CELL = ("UNASSIGNED", "-1", "0", "")
 _GENE_CATEGORIES = ("predesigned_gene", "custom_gene")
 _CONTROL_PREFIXES = (
     *("NegControlProbe_", "NegControlCodeword_", "antisense_", "BLANK_"),
@@ -35,6 +36,7 @@ class TranscriptReader:
         self._path = path
         self._index = {name: index for index, name in enumerate(known)}
         self.is_gene = list(known.values())
+        self.unlisted = 0  # transcripts that the file gives to a cell which is not among `cell_ids`
 
     @property
     def features(self) -> list[str]:
@@ -48,10 +50,19 @@ class TranscriptReader:
             if any(batch[name].null_count for name in REQUIRED):
                 batch = batch.filter(batch.select(REQUIRED).to_pandas().notna().all(axis=1).to_numpy())
             x_um, y_um, quality = (np.asarray(batch[name], np.float32) for name in REQUIRED[1:])
-            label = _labels(batch["cell_id"], ids) if "cell_id" in batch.schema.names else None
+            label = self._labels(batch["cell_id"], ids) if "cell_id" in batch.schema.names else None
             has_id = "transcript_id" in batch.schema.names and pa.types.is_integer(batch["transcript_id"].type)
             transcript_id = np.asarray(batch["transcript_id"]) if has_id else None
             yield Transcripts(x_um, y_um, quality, self._features(batch), label, transcript_id)
+
+    def _labels(self, stated: pa.DictionaryArray, ids: pa.Array) -> Array:
+        # One more entry stands for an empty field.
+        rows = np.append(np.asarray(pc.index_in(stated.dictionary, value_set=ids).fill_null(-1)), -1)
+        no_cell = np.append(np.asarray(pc.is_in(stated.dictionary, value_set=pa.array(_NO_CELL))), True)
+        codes = np.asarray(stated.indices.fill_null(-1))
+        self.unlisted += int(np.count_nonzero(((rows < 0) & ~no_cell).take(codes)))
+        labels: Array = (rows + 1).astype(np.uint32).take(codes)
+        return labels
 
     def _features(self, batch: pa.RecordBatch) -> Array:
         names, codes = batch["feature_name"].dictionary.to_pylist(), np.asarray(batch["feature_name"].indices)
@@ -71,10 +82,3 @@ def _is_gene(name: str, row: dict[str, object]) -> bool:
     if row.get("codeword_category"):
         return row["codeword_category"] in _GENE_CATEGORIES
     return not name.startswith(_CONTROL_PREFIXES)
-
-
-def _labels(stated: pa.DictionaryArray, ids: pa.Array) -> Array:
-    """`UNASSIGNED`, -1 and an empty field are the id of no cell."""
-    rows = np.append(np.asarray(pc.index_in(stated.dictionary, value_set=ids).fill_null(-1)), -1)
-    labels: Array = (rows + 1).astype(np.uint32).take(np.asarray(stated.indices.fill_null(-1)))
-    return labels
