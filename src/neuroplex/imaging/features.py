@@ -50,7 +50,7 @@ def _eight_bit(overview: Rendered) -> Array:
     # The edge of the scan is a strong feature that belongs to no tissue.
     inside = cv2.erode(overview.covered.view(np.uint8), np.ones((11, 11), np.uint8)).view(bool)
     top = float(np.percentile(detail[inside][::7], 99)) if inside.any() else 0
-    return (np.clip(detail * inside / max(top, 1e-12), 0, 1) * 255).astype(np.uint8)
+    return np.asarray(np.clip(detail * inside / max(top, 1e-12), 0, 1) * 255, np.uint8)
 
 
 def _describe(detector: cv2.Feature2D, image: Array) -> _Features:

@@ -72,7 +72,7 @@ def match_patches(fixed: Array, moving: Array, *, reach_px: int) -> PatchMatches
         [cv2.minMaxLoc(cv2.matchTemplate(searched[0][n], f[n], cv2.TM_CCORR_NORMED))[3] for n in range(count)]
     )
     m, mx, my = (
-        sliding_window_view(part, f.shape[1:], axis=(1, 2))[np.arange(count), peaks[:, 1], peaks[:, 0]]  # type: ignore[call-overload]
+        sliding_window_view(part, f.shape[1:], axis=(1, 2))[np.arange(count), peaks[:, 1], peaks[:, 0]]
         for part in searched
     )
     terms = np.stack([fx, fy, f, mx, my, m], axis=1).reshape(count, 6, -1)
@@ -110,8 +110,8 @@ def richest_spots(detail: Array, cell_shape: tuple[int, int]) -> tuple[Array, Ar
     """The (x, y) of the largest value in each cell of a grid laid over `detail`, and those values."""
     height, width = cell_shape
     padded = np.pad(detail, ((0, -detail.shape[0] % height), (0, -detail.shape[1] % width)), constant_values=-1)
-    cells = padded.reshape(-1, height, padded.shape[1] // width, width).transpose(0, 2, 1, 3)
-    cells = cells.reshape(*cells.shape[:2], -1)
+    squares = padded.reshape(-1, height, padded.shape[1] // width, width).transpose(0, 2, 1, 3)
+    cells = squares.reshape(*squares.shape[:2], -1)
     row, column = np.indices(cells.shape[:2])
     y, x = np.divmod(cells.argmax(axis=2), width)
     return np.stack([column * width + x, row * height + y], axis=-1).reshape(-1, 2), cells.max(axis=2).ravel()

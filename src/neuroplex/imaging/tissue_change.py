@@ -78,7 +78,7 @@ def _cell_means(first: Raster, later: Raster, scanned: tuple[Raster, Raster], bo
     f_band, g_band = (band_pass(image, 0.8, 11) * clear for image in (f, g))
     f_fine, g_fine = ((image - blur(image, 1.0)) * clear for image in (f, g))
     fx, fy = (cv2.filter2D(f_band, -1, kernel) * clear for kernel in (DERIVATIVE, DERIVATIVE.T))
-    factors = {
+    factors: dict[str, tuple[Array, Array]] = {
         "f": (f, clear), "g": (g, clear), "clear": (clear, clear), "scanned": (in_later, in_later),
         "ff": (f_band, f_band), "gg": (g_band, g_band), "fg": (f_band, g_band),
         "ff_fine": (f_fine, f_fine), "gg_fine": (g_fine, g_fine), "fg_fine": (f_fine, g_fine),

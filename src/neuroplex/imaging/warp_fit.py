@@ -54,7 +54,7 @@ def fit_warp(
 
     `spacing_px` is the distance between the field's knots; None allows no field.
     """
-    similarity = partial(fit_similarity, source_xy, target_xy, mirrored=mirrored)
+    similarity: Fitter = partial(fit_similarity, source_xy, target_xy, mirrored=mirrored)
     families: list[list[Fitter]] = [[similarity]]
     if len(source_xy) >= MIN_MATCHES_FOR_AFFINE:
         families.append([partial(_fit_affine, source_xy, target_xy, similarity)])

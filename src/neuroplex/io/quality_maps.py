@@ -24,7 +24,8 @@ class QualityMaps:
     @classmethod
     def load(cls, path: Path) -> "QualityMaps":
         with np.load(path) as stored:
-            return cls(**{"granules_xy": None, **stored, "cell_px": int(stored["cell_px"])})
+            cell_px, *maps = (stored.get(field.name) for field in fields(cls))
+        return cls(int(cell_px), *maps)
 
     def index_of(self, points_xy: Array) -> tuple[Array, Array]:
         """The rows and columns of the maps that hold these pixels of the image."""

@@ -79,6 +79,7 @@ class ZarrArray:
 
     def __getitem__(self, index: Any) -> Array:
         parts = index if isinstance(index, tuple) else (index,)
+        leading: list[Any]
         *leading, rows, columns = parts + (slice(None),) * (len(self.shape) - len(parts))
         if leading and isinstance(leading[0], slice):
             return np.stack([self[channel, rows, columns] for channel in range(self.shape[0])[leading[0]]])

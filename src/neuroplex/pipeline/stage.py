@@ -108,7 +108,7 @@ def make_and_replace(stage: Stage[Job, Any], job: Job, record: dict[str, Any]) -
         write_json(draft.stage_folder(stage.name) / RECORD, record | {"outputs": outputs})
         discard(results, stage.name)
         # The record moves last, so a run that is killed here leaves a stage that is plainly unfinished.
-        for part in (*outputs, draft.stage_folder(stage.name).relative_to(draft.folder)):
+        for part in (*map(Path, outputs), draft.stage_folder(stage.name).relative_to(draft.folder)):
             remove(results.folder / part)
             (results.folder / part).parent.mkdir(parents=True, exist_ok=True)
             (draft.folder / part).rename(results.folder / part)

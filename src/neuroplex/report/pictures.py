@@ -56,7 +56,7 @@ def composite(
         stretch(view(image, channel, box, side_px=side_px), windows[channel])[..., None] * rgb(colour)
         for channel, colour in zip(channels, colours, strict=True)
     ]
-    return np.minimum(np.sum(layers, axis=0), 1)
+    return np.asarray(np.minimum(np.sum(layers, axis=0), 1))
 
 
 def outlines(labels: Array) -> Array:
@@ -70,7 +70,7 @@ def with_scale_bar(picture: Array, *, width_um: float) -> Array:
     """A copy with a bar of a round length in its lower left corner."""
     height, width = picture.shape[:2]
     lengths_um = np.outer(10.0 ** np.arange(-1, 6), [1, 2, 5]).ravel()
-    length_um = float(lengths_um[max(np.searchsorted(lengths_um, width_um / 4) - 1, 0)])
+    length_um = float(lengths_um[max(int(np.searchsorted(lengths_um, width_um / 4)) - 1, 0)])
     marked = _eight_bit(picture)
     size = max(width / 900, 0.42)
     left, bottom = round(14 * size), height - round(14 * size)
