@@ -1,7 +1,7 @@
 """What would weaken a study without stopping it: antibody order, unequal exposures, and batches that follow groups.
 
 The rules of order come from two protocols for human brain: 4i after Xenium, stripped with β-mercaptoethanol, and
-cyclic immunohistochemistry of glia, stripped by microwaving. docs/study-file.md says which rule is whose.
+cyclic immunohistochemistry of glia, stripped by microwaving.
 """
 
 import re

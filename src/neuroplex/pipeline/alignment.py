@@ -8,7 +8,7 @@ import numpy as np
 
 from neuroplex.errors import AlignmentError
 from neuroplex.imaging.register import Reference, Registration, matrix_from_landmarks, register
-from neuroplex.io.keypoints import Keypoints, read_keypoints
+from neuroplex.io.keypoints import COLUMNS, Keypoints, read_keypoints
 from neuroplex.pipeline.cycles import StitchedCycle
 from neuroplex.pipeline.evidence import write_evidence
 from neuroplex.pipeline.frame import Frame
@@ -130,7 +130,8 @@ def _refusal(job: SectionJob, attempt: AlignedCycle, reference: Reference, *, ha
     cure = (
         f"Its landmarks disagree with one another by over {MAX_LANDMARK_MISS_UM:.0f} µm; correct them."
         if has_landmarks and cycle.stitching.camera_from_stage is not None
-        else "If it is, mark three or more places on both TIFF images there, and name that file in `landmarks`."
+        else f"If it is, mark three or more places on both TIFF images there, save them beside the study file as a CSV "
+        f"with the columns {','.join(COLUMNS)}, and name it in `landmarks`."
     )
     return (
         f"Section {job.section.id}, cycle {cycle.number} cannot be aligned: {cause}. See {overlay}. "

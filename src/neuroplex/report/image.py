@@ -138,7 +138,9 @@ def _overlays(section: SectionResults, qc: dict[str, Any], cycles: list[dict[str
                 before = unregistered[f"{part}_c{cycle['cycle']}"]
                 before = cv2.resize(before, first.shape[::-1], interpolation=cv2.INTER_AREA)
                 for when, moving in (("before", before), ("after", after)):
-                    picture = with_scale_bar(overlay(first, moving), width_um=box.shape[1] * image.pixel_size_um)
+                    zoom = OVERLAY_SIDE_PX / max(first.shape)
+                    picture = cv2.resize(overlay(first, moving), None, fx=zoom, fy=zoom)
+                    picture = with_scale_bar(picture, width_um=box.shape[1] * image.pixel_size_um)
                     pictures.append(encode(picture, f"Cycle {cycle['cycle']}, {part}, {when}"))
     caption = "Where the cycles agree, nuclei are white. Coloured fringes mean a shift; plain magenta, missing tissue."
     legend = [(f"cycle {qc['reference_cycle']}", FIXED_COLOUR), ("later cycle", MOVING_COLOUR)]

@@ -10,6 +10,7 @@ from neuroplex.io.pyramid import Pyramid
 from neuroplex.report.blocks import Picture
 
 JPEG_QUALITY = 82
+BACKGROUND_PERCENTILE = 40
 GAMMA = 0.8  # lifts faint processes
 FIXED_COLOUR, MOVING_COLOUR = "FF00FF", "00FF00"
 
@@ -23,7 +24,7 @@ def stretch(image: Array, window: tuple[float, float] | None = None) -> Array:
     """Scale to 0..1 between the window's ends, or between those of the pixels that were scanned."""
     if window is None:
         sample = image.ravel()[:: image.size // 100_000 + 1]
-        window = np.percentile(sample[sample != 0], [10, 99.7]).tolist() if sample.any() else (0, 1)
+        window = np.percentile(sample[sample != 0], [BACKGROUND_PERCENTILE, 99.7]).tolist() if sample.any() else (0, 1)
     low, high = window
     scaled = np.clip((image.astype(np.float32) - low) / max(high - low, 1e-12), 0, 1)
     return cv2.pow(scaled, GAMMA)
@@ -51,11 +52,16 @@ def composite(
     image: Pyramid, channels: Sequence[int], colours: Sequence[str], box: Box | None = None, *, side_px: int
 ) -> Array:
     """Channels added up in their colours, each between the ends of its display window."""
-    windows = [(each["window"]["start"], each["window"]["end"]) for each in image.channels]
-    layers = [
-        stretch(view(image, channel, box, side_px=side_px), windows[channel])[..., None] * rgb(colour)
-        for channel, colour in zip(channels, colours, strict=True)
-    ]
+    windows, layers = [each["window"] for each in image.channels], []
+    for channel, colour in zip(channels, colours, strict=True):
+        pixels, low, high = (
+            view(image, channel, box, side_px=side_px),
+            windows[channel]["start"],
+            windows[channel]["end"],
+        )
+        if len(channels) > 1:  # several backgrounds would add up to a fog
+            low = float(np.clip(np.percentile(pixels[::4, ::4], BACKGROUND_PERCENTILE), low, (low + high) / 2))
+        layers.append(stretch(pixels, (low, high))[..., None] * rgb(colour))
     return np.asarray(np.minimum(np.sum(layers, axis=0), 1))
 
 
@@ -72,18 +78,15 @@ def with_scale_bar(picture: Array, *, width_um: float) -> Array:
     lengths_um = np.outer(10.0 ** np.arange(-1, 6), [1, 2, 5]).ravel()
     length_um = float(lengths_um[max(int(np.searchsorted(lengths_um, width_um / 4)) - 1, 0)])
     marked = _eight_bit(picture)
-    size = max(width / 900, 0.42)
+    size = float(np.clip(width / 900, 0.42, 0.8))
     left, bottom = round(14 * size), height - round(14 * size)
     right, top = left + round(length_um / width_um * width), bottom - round(7 * size)
     text = f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} um"
-    for shade, extra in ((0, 2), (255, 0)):
-        colour = (shade, shade, shade)
-        cv2.rectangle(
-            marked, (left - extra // 2, top - extra // 2), (right + extra // 2, bottom + extra // 2), colour, -1
-        )
-        cv2.putText(
-            marked, text, (left, top - round(10 * size)), cv2.FONT_HERSHEY_SIMPLEX, size, colour, 1 + extra, cv2.LINE_AA
-        )
+    (text_width, text_height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, size, 1)
+    baseline, white = top - round(8 * size), (255, 255, 255)
+    marked[max(baseline - text_height - left // 2, 0) :, : max(right, left + text_width) + left] //= 4
+    cv2.rectangle(marked, (left, top), (right, bottom), white, cv2.FILLED)
+    cv2.putText(marked, text, (left, baseline), cv2.FONT_HERSHEY_SIMPLEX, size, white, 1, cv2.LINE_AA)
     return marked
 
 
