@@ -1,6 +1,7 @@
 PYTHON ?= python3
+EXTRAS ?= dev
 BIN := .venv/bin
-INSTALLED := .venv/installed
+INSTALLED := .venv/installed-$(EXTRAS)
 
 .PHONY: demo test lint benchmark
 
@@ -8,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/neuroplex demo
 
 test: lint
-	$(BIN)/pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -21,5 +22,5 @@ benchmark: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@

@@ -88,3 +88,18 @@ def test_landmarks_tell_a_mirror_from_a_turn():
     moved = motion(70, (5, 9), mirrored=True, scale=1.5)
     matrix = matrix_from_landmarks(POINTS[[0, 20, 200]], moved(POINTS[[0, 20, 200]]))
     np.testing.assert_allclose(POINTS @ matrix[:2, :2].T + matrix[:2, 2], moved(POINTS), atol=1e-6)
+
+
+def without_background(seed, moved=lambda xy: xy):
+    """Sparse nuclei in small pixels, on the exact zeros that a background subtraction leaves."""
+    nuclei = cv2.resize(draw_nuclei(np.random.default_rng(seed), (700, 700), 50), None, fx=2, fy=2)
+    where = moved(grid_points(np.arange(1400), np.arange(1400))).astype(np.float32)
+    return Mosaic.of_image(cv2.remap(nuclei, where, None, cv2.INTER_LINEAR).astype(np.uint16), PIXEL_UM / 2)
+
+
+def test_a_background_of_zeros_is_no_gap_in_the_scan():
+    reference, moved = Reference(without_background(0)), motion(33, mirrored=True, centre=700)
+    found = register(reference, without_background(0, moved))
+    assert len(found.points_xy) > 80
+    assert np.abs(moved(found.moving_from_fixed(POINTS)) - POINTS).max() < 0.2
+    assert not register(reference, without_background(1)).trusted

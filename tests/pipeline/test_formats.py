@@ -72,3 +72,17 @@ def test_spots_beyond_pixel_32767_land_in_place(tmp_path):
     tifffile.imwrite(tmp_path / "b.tif", np.roll(strip, 45, axis=1))
     image = image_of(tmp_path, ["a.tif", "b.tif"], ["DAPI"])
     assert np.corrcoef(image[:, :, 33_000:39_900].reshape(2, -1))[0, 1] > 0.999
+
+
+def test_the_filler_of_a_stitched_scan_is_not_measured(tmp_path):
+    first, second = (scan(tissue(), (1, 1), (800, 800), seed=seed).tiles[0] for seed in (0, 1))
+    second[:, :, 250:] = 0
+    for name, pixels in (("a.tif", first), ("b.tif", second)):
+        tifffile.imwrite(tmp_path / name, pixels)
+    image_of(tmp_path, ["a.tif", "b.tif"], ("DAPI", "A"))
+    section = api.load_results(tmp_path / "results").sections[0]
+    assert section.measured(2)[:, 260:].max() == 0
+    assert section.measured(2)[5:-5, 5:240].min() == 1
+    cycle = section.qc()["cycles"][1]
+    assert cycle["tissue_lost"] == 0
+    assert cycle["patches_matched"] > 0.8 * cycle["patches_tried"]

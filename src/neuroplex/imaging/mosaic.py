@@ -17,6 +17,7 @@ MAP_STEP_PX = 32
 PATCH_STEP_PX = 16
 # Stitched files fill what was not scanned with zeros. A camera never gives so many in a square of this side.
 UNSCANNED_SIDE_PX = 33
+MAX_SCANNED_PIECES = 4
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,9 @@ class Mosaic:
             for target, piece in pieces:
                 cv2.accumulateProduct(self._sample(piece, channel, interpolation), piece.weight, image[target.slices])
             images.append(image)
-        self._uncover_gaps(images, covered)
+        self._uncover_not_a_number(images, covered)
+        if len(self.layout.origins_xy) == 1 and not images[0].all():
+            covered &= ~_filler(images)
         return Rendered(images, covered)
 
     def overview(self, channel: int, *, factor: float, shape: Shape | None = None, run: TaskMap = in_turn) -> Rendered:
@@ -131,7 +134,7 @@ class Mosaic:
                 total[near] += weight
         light /= total + np.float32(1e-20)
         covered = total > 0
-        self._uncover_gaps([light.reshape(-1, side_px)], covered.reshape(-1, side_px))
+        self._uncover_not_a_number([light], covered)
         return Rendered([light], covered)
 
     def _sample(self, piece: _Piece, channel: int, interpolation: int) -> Array:
@@ -172,17 +175,22 @@ class Mosaic:
         weight *= _distance_inside(map_y, low[1], high[1])
         return _Piece(tile, source, reduction, map_x, map_y, weight)
 
-    def _uncover_gaps(self, images: list[Array], covered: Array) -> None:
-        """Not-a-number in a float scan, and the filler in a stitched one, were not measured."""
+    def _uncover_not_a_number(self, images: list[Array], covered: Array) -> None:
         if self.tiles.dtype.kind == "f":
             for image in images:
                 covered &= np.isfinite(image)
             for image in images:
                 image[~covered] = 0
-        if len(self.layout.origins_xy) == 1 and not images[0].all():
-            blank = np.logical_and.reduce([image == 0 for image in images]).view(np.uint8)
-            square = np.ones((UNSCANNED_SIDE_PX, UNSCANNED_SIDE_PX), np.uint8)
-            covered &= cv2.morphologyEx(blank, cv2.MORPH_OPEN, square, borderType=cv2.BORDER_REFLECT) == 0
+
+
+def _filler(images: list[Array]) -> Array:
+    """The zeros with which a stitched file fills what was not scanned."""
+    blank = np.logical_and.reduce([image == 0 for image in images])
+    square = np.ones((UNSCANNED_SIDE_PX, UNSCANNED_SIDE_PX), np.uint8)
+    filler = cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, square, borderType=cv2.BORDER_REFLECT)
+    # Scanned tiles make a few solid pieces, whereas a background that was subtracted leaves many specks.
+    n_pieces = cv2.connectedComponents((~blank).view(np.uint8))[0] - 1 if filler.any() else 0
+    return (filler > 0) & (n_pieces <= MAX_SCANNED_PIECES)
 
 
 def _node_distance(nodes: Array) -> float:

@@ -74,6 +74,7 @@ class _View(NamedTuple):
     mosaic: Mosaic
     channel: int
     own_from_full: Warp
+    scanned: "_View | None" = None  # the overview, which alone is wide enough to tell filler from a black background
 
     @classmethod
     def of_overview(cls, overview: Rendered, factor: float) -> "_View":
@@ -81,9 +82,12 @@ class _View(NamedTuple):
         return cls(Mosaic.of_image(image, 1.0), 0, Warp(full_from_reduced(1 / factor)))
 
     def patches(self, centres_xy: Array, half_px: int, full_from_level: Callable[[Array], Array]) -> Rendered:
-        return self.mosaic.render_patches(
+        found = self.mosaic.render_patches(
             self.channel, centres_xy - half_px, 2 * half_px, lambda points: self.own_from_full(full_from_level(points))
         )
+        if self.scanned is not None:
+            found.covered[~self.scanned.patches(centres_xy, 1, full_from_level).covered.all(axis=(1, 2))] = False
+        return found
 
 
 class Reference:
@@ -196,7 +200,10 @@ class _Search:
         rough = self._converge(reference.coarse, overviews, warp)
         if rough.tried >= 4 * MIN_AGREEING and rough.share < MIN_AGREEING_SHARE / 2:
             return rough
-        full_size = _View(reference.mosaic, reference.channel, IDENTITY), _View(self.moving, self.channel, IDENTITY)
+        full_size = (
+            _View(reference.mosaic, reference.channel, IDENTITY),
+            _View(self.moving, self.channel, IDENTITY, overviews[1]),
+        )
         return self._converge(reference.fine, full_size, rough.moving_from_fixed)
 
     def _converge(self, level: _Level, views: tuple[_View, _View], warp: Warp) -> Registration:
