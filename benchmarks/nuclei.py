@@ -1,11 +1,13 @@
 """Print how well and how fast nuclei are found.
 
-    python benchmarks/nuclei.py DATA
+    python benchmarks/nuclei.py DATA [--stage1-train FOLDER]
 
-DATA holds `nuclei-dsb2018` and `xenium-4.0-human-ovary`.
+DATA holds `nuclei-dsb2018` and `xenium-4.0-human-ovary`. FOLDER is the one that the network was trained from;
+the images in it that training left out are scored too.
 """
 
 import argparse
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +18,9 @@ import tifffile
 import zarr
 
 from neuroplex.cells.nuclei import label_nuclei
+
+sys.path.append(str(Path(__file__).parents[1] / "training"))
+from nuclei_examples import VALIDATION, median_diameter_px, read_dsb2018
 
 XENIUM_PIXEL_UM = 0.2125
 SCAN_PIXEL_UM = 0.325
@@ -41,9 +46,18 @@ def dsb2018(folder):
     """Each image, its labels, and the pixel size that makes its median nucleus 8 µm across."""
     for path in sorted(folder.glob("*_labels.png")):
         truth = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
-        areas = np.unique(truth[truth > 0], return_counts=True)[1]
         image = cv2.imread(str(path.with_name(path.name.replace("_labels", ""))), cv2.IMREAD_UNCHANGED)
-        yield image, truth, MEDIAN_NUCLEUS_UM / (2 * np.sqrt(np.median(areas) / np.pi))
+        yield image, truth, MEDIAN_NUCLEUS_UM / median_diameter_px(truth)
+
+
+def print_left_out(folder):
+    validation = [case for case in read_dsb2018(folder) if case[0].startswith(VALIDATION)]
+    for name, cases in {"validation": validation, "held out": list(read_dsb2018(folder, held_out=True))}.items():
+        counts = [
+            count_matches(truth, label_nuclei(image, pixel_size_um=MEDIAN_NUCLEUS_UM / median_diameter_px(truth)))
+            for _, image, truth in cases
+        ]
+        print_score(f"DSB2018, all {len(cases)} {name} images", sum(counts))
 
 
 def ovary(folder):
@@ -79,12 +93,16 @@ def print_speed(name, field):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    data = parser.parse_args().data
+    parser.add_argument("--stage1-train", type=Path)
+    options = parser.parse_args()
+    data = options.data
     cv2.setNumThreads(1)
 
     fields = list(dsb2018(data / "nuclei-dsb2018"))
     counts = [count_matches(truth, label_nuclei(image, pixel_size_um=size)) for image, truth, size in fields]
     print_score("DSB2018", sum(counts))
+    if options.stage1_train:
+        print_left_out(options.stage1_train)
     image, truth = ovary(data / "xenium-4.0-human-ovary")
     found = label_nuclei(image, pixel_size_um=XENIUM_PIXEL_UM)
     print_score("Xenium ovary, where it has an image", count_matches(with_image(truth, image), found))

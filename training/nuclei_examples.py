@@ -16,10 +16,10 @@ VALIDATION = "f"
 _FADE_PX = 1.5
 
 
-def read_dsb2018(folder):
-    """Each fluorescence image of `stage1_train` that is not held out: its id, pixels and labels."""
+def read_dsb2018(folder, *, held_out=False):
+    """Each fluorescence image of `stage1_train` that is not held out, or that is: its id, pixels and labels."""
     for case in sorted(folder.iterdir()):
-        if case.name.startswith(HELD_OUT):
+        if case.name.startswith(HELD_OUT) != held_out:
             continue
         colour = cv2.imread(str(case / "images" / f"{case.name}.png"))
         if np.ptp(colour, axis=2).any() or np.median(colour) > 100:  # brightfield

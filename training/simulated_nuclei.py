@@ -98,7 +98,8 @@ class Chromatin:
         self.graininess = log_uniform(rng, 0.07, 0.5)
         self.rim = rng.uniform(0.1, 1.0) * (rng.random() < 0.55)
         self.dome = rng.uniform(0, 1) * (rng.random() < 0.6)
-        self.chromocentres = rng.uniform(0.3, 2.0) * (rng.random() < 0.35)
+        self.chromocentres = rng.uniform(0.3, 2.8) * (rng.random() < 0.42)
+        self.chromocentre_px = rng.uniform(2.2, 4.2)  # a rodent's are few and large
         self.nucleoli = rng.uniform(0.2, 0.9) * (rng.random() < 0.55)
 
     def stain(self, body, nucleus):
@@ -114,7 +115,7 @@ class Chromatin:
         bodies = np.zeros_like(light)
         area_um2 = np.pi * (nucleus.radius_px * PIXEL_UM) ** 2
         for level, count, radius_px in [
-            (self.chromocentres, area_um2 / 10, 2.6),
+            (self.chromocentres, area_um2 / 1.5 / self.chromocentre_px**2, self.chromocentre_px),
             (-self.nucleoli, 1.3, 0.3 * depth_px.max()),
         ]:
             for _ in range(rng.poisson(count) if level else 0):
@@ -133,7 +134,7 @@ def draw_nuclei(rng, nuclei):
     chromatin = Chromatin(rng)
     pressed, gap, opacity = rng.uniform(-0.2, 1.5), rng.uniform(0, 1), rng.uniform(0.2, 1.3)
     unevenness, large_are_pale = rng.uniform(0.1, 0.55), rng.uniform(0, 1.3) * (rng.random() < 0.5)
-    defocused = rng.uniform(0.1, 0.8) if rng.random() < 0.35 else 0.04
+    defocused = rng.uniform(0.1, 0.8) if rng.random() < 0.4 else 0.04
     planes = np.zeros((len(_DEFOCUS_UM), *_CANVAS), np.float32)
     for label, nucleus in enumerate(nuclei, start=1):
         window, body = nucleus.window, nucleus.radial < 1

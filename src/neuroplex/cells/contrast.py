@@ -5,6 +5,7 @@ from functools import partial
 
 import cv2
 import numpy as np
+from scipy.ndimage import find_objects
 
 from neuroplex.cells.working_grid import PATCH_PX, WorkingGrid
 from neuroplex.geometry import Array, Box, blocks
@@ -15,6 +16,7 @@ _SURVEY_BLOCK_PATCHES = 32
 _AVERAGE_PX = 4
 _BACKGROUND_REACH_PATCHES = 2
 _PEAK_REACH_PATCHES = 3
+_SURROUNDINGS_PX = 6
 # Around the section's typical value: a stretch with no nuclei is not amplified, nor do specks dim their neighbours.
 _CONTRAST_LIMITS = (0.3, 2.0)
 # In units of the noise. Noise alone makes a patch's averages span about 1.5.
@@ -29,12 +31,32 @@ class Levels:
     background: Array
     contrast: Array
     occupied: Array
+    noise: float = 0.0
 
     def relative(self, pixels: Array, patches: Box) -> Array:
         """A window of the working grid as about 1 on bright nuclei, and 0 on background and where not measured."""
         relative: Array = (pixels - _enlarged(self.background, patches)) / _enlarged(self.contrast, patches)
         cv2.patchNaNs(relative, 0)
         return relative
+
+    def drop_false_edges(self, labels: Array, pixels: Array) -> None:
+        """Erase objects beside unmeasured pixels that are no brighter than the measured ones around them.
+
+        The network sees unmeasured pixels as dark, so that even a corner of bare glass can pass for a cut nucleus.
+        """
+        unmeasured = np.isnan(pixels)
+        if not unmeasured.any():
+            return
+        cut = np.unique(labels[cv2.dilate(unmeasured.view(np.uint8), _square(2)) > 0])
+        boxes = find_objects(labels)
+        for label in cut[cut > 0]:
+            rows, columns = boxes[label - 1]
+            near = Box(rows.start, columns.start, rows.stop, columns.stop).grown(_SURROUNDINGS_PX)
+            near_labels, near_pixels = (each[near.clipped(Box.whole(labels.shape)).slices] for each in (labels, pixels))
+            around = near_pixels[(near_labels == 0) & ~np.isnan(near_pixels)]
+            own = near_labels == label
+            if around.size and near_pixels[own].mean() - np.median(around) < _FAINTEST_STRUCTURE * self.noise:
+                near_labels[own] = 0
 
 
 def compress(relative: Array) -> Array:
@@ -62,7 +84,7 @@ def survey_levels(grid: WorkingGrid, run: TaskMap) -> Levels:
     floor = cv2.erode(np.nan_to_num(low, nan=float(np.nanmax(low))), _square(_BACKGROUND_REACH_PATCHES))
     background = cv2.blur(floor, (3, 3))
     height = np.nan_to_num(high - background)
-    return Levels(background, _contrast(height, least=_LEAST_CONTRAST * noise), occupied)
+    return Levels(background, _contrast(height, least=_LEAST_CONTRAST * noise), occupied, noise)
 
 
 def _contrast(height: Array, *, least: float) -> Array:

@@ -47,7 +47,8 @@ def separate(prediction: Prediction) -> tuple[Array, Array]:
 
     reached = np.zeros(shape, np.uint8)
     reached[y, x] = 1
-    count, basins = cv2.connectedComponents(reached, connectivity=8)
+    # The middles of two nuclei are never within 1.5 µm, but one with a faint flow may come to rest in pieces.
+    count, basins = cv2.connectedComponents(cv2.dilate(reached, np.ones((3, 3), np.uint8)), connectivity=8)
     label = basins[y, x]
     area_px = np.bincount(label, minlength=count)
     rest_xy = np.column_stack([np.bincount(label, along, count) for along in (x, y)]) / np.maximum(area_px, 1)[:, None]

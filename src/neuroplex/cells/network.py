@@ -9,6 +9,8 @@ import numpy as np
 from neuroplex.cells.flow import Prediction
 from neuroplex.geometry import Array
 
+# Added to the log odds, since doubtful outlines come out too tight. Chosen on the validation images.
+_INSIDE_BIAS = 0.4
 # An OpenCV network keeps its working memory with it, so threads cannot share one.
 _per_thread = threading.local()
 
@@ -24,7 +26,7 @@ def predict(standardised: Array) -> Prediction:
     packed = _per_thread.network.forward().reshape(3, 2, 2, height // 2, width // 2)
     inside, flow_xy = np.empty((height, width), np.float32), np.empty((height, width, 2), np.float32)
     for down, right in np.ndindex(2, 2):
-        inside[down::2, right::2] = packed[0, down, right]
+        inside[down::2, right::2] = packed[0, down, right] + _INSIDE_BIAS
         for axis in range(2):
             flow_xy[down::2, right::2, axis] = packed[1 + axis, down, right]
     return Prediction(inside, flow_xy)

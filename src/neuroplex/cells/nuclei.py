@@ -76,6 +76,7 @@ def _find_in_tile(grid: WorkingGrid, levels: Levels, tile: Box) -> Runs:
     prediction = predict(compress(levels.relative(pixels, patches)))
     prediction.inside[np.isnan(pixels)] = -1e3
     working_labels, rest_xy = separate(prediction)
+    levels.drop_false_edges(working_labels, pixels)
     window = grid.scan_box(patches)
     nuclei = enlarge(working_labels, prediction, window.shape)
 
