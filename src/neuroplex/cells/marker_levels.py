@@ -83,7 +83,10 @@ class MarkerLevels(NamedTuple):
         heights, own, absent = heights[seen], own[seen], absent[seen]
         weights = _best_weights(heights, own)
         scores = _scores(heights, weights)
-        centre, level = shrunk_mean(scores, absent, 0.0), shrunk_mean(scores, own, self.level)
+        centre = shrunk_mean(scores, absent, 0.0)
+        # The bright cells set a rare type's level, or the tail of the noise would drag it down and join it.
+        brightness = np.clip((scores - centre) / (self.level - centre), 0, 2) ** (2 * (1 - lenience))
+        level = shrunk_mean(scores, own * brightness, self.level)
         above = scores > centre  # the dark side, where nuclei displace neuropil, has a spread of its own
         spread = np.sqrt(shrunk_mean((scores[above] - centre) ** 2, absent[above], _USUAL_SPREAD**2))
         width = np.sqrt(shrunk_mean((scores - level) ** 2, own, _USUAL_WIDTH**2))
