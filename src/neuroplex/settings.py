@@ -1,8 +1,8 @@
 """The study file's optional tables of settings, one for each stage. Lengths are in µm."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 class Table(BaseModel):
@@ -44,7 +44,8 @@ class XeniumSettings(Table):
 
 
 class CohortSettings(Table):
-    regions: list[str] | Literal["grey matter", "all"] = "grey matter"
+    # None means grey matter, wherever it is drawn. A lone name needs no list.
+    regions: Annotated[list[str] | None, BeforeValidator(lambda each: [each] if isinstance(each, str) else each)] = None
     min_transcripts: int = Field(default=20, ge=1)
     components: int = Field(default=30, ge=2, le=200)
     neighbours: int = Field(default=15, ge=2, le=200)

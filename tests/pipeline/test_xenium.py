@@ -204,7 +204,7 @@ def test_a_bundle_with_no_image_is_aligned_on_its_nuclei_and_removing_it_leaves_
     results = run(write_study(tmp_path, SCAN, markers=["DAPI", "M"]), "cells")
     section = results.section("s1")
     assert miss_px(results, turned) < 0.5
-    assert any("no morphology_focus image" in warning for warning in section.qc()["warnings"])
+    assert any("no morphology_focus image" in lack for lack in section.qc()["xenium"]["lacks"])
 
     run(write_study(tmp_path, {"images": SCAN["images"]}, markers=["DAPI", "M"]), "xenium")
     assert section.xenium_from_image() is None
@@ -288,3 +288,20 @@ def test_the_check_refuses_a_matrix_of_other_cells_and_a_recount_without_transcr
 def test_settings_that_contradict_are_refused(tmp_path, settings, keys, message):
     with pytest.raises(InputError, match=message):
         api.check(write_study(tmp_path, {"xenium": "b"} | keys, extra=f"[xenium]\n{settings}"))
+
+
+def test_a_bundle_named_twice_is_pointed_out(tmp_path):
+    write_bundle(tmp_path / "b", TISSUE)
+    advice = api.check(write_study(tmp_path, {"xenium": "b"}, {"xenium": "./b/"})).advice
+    assert "Section s2: Its bundle is that of section s1 too, so both list all its cells." in advice
+
+
+@pytest.mark.parametrize("emptied", ["cells", "transcripts"])
+def test_a_bundle_with_nothing_to_count_still_gets_its_report(tmp_path, emptied):
+    nothing = np.zeros_like(TISSUE.cells)
+    changes = {"cells": nothing, "nuclei": nothing} if emptied == "cells" else {"transcripts": TISSUE.transcripts[:0]}
+
+    results = run(bundle_study(tmp_path, replace(TISSUE, **changes), settings="expansion_um = 3"), until="report")
+
+    assert results.cells().n_obs == (0 if emptied == "cells" else TISSUE.n_cells)
+    assert not results.cells().obs["kept"].any()

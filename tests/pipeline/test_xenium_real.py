@@ -22,7 +22,7 @@ def vendor_matrix(folder):
 
 def our_matrix(results):
     cells = results.cells()
-    return cells.to_df("counts").set_axis(cells.obs["cell_id"].tolist())
+    return pd.DataFrame(cells.layers["counts"].toarray(), cells.obs["cell_id"].tolist(), cells.var_names.tolist())
 
 
 def test_ileum_keeps_the_vendors_counts_and_a_recount_on_its_masks_agrees(shared, tmp_path):

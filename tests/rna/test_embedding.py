@@ -66,7 +66,7 @@ def test_the_search_by_groups_finds_nearly_all_true_neighbours(monkeypatch):
         found = nearest_neighbours(points, 10)
 
     exact = NearestNeighbors(n_neighbors=10).fit(points).kneighbors()[1]
-    assert (found.cell[:, :, None] == exact[:, None]).any(axis=2).mean() > 0.98
+    assert (found.cell[:, :, None] == exact[:, None]).any(axis=2).mean() > 0.95
     np.testing.assert_allclose(found.distance, np.linalg.norm(points[found.cell] - points[:, None], axis=2), atol=1e-4)
 
 

@@ -19,12 +19,16 @@ class Runs(NamedTuple):
     @classmethod
     def of(cls, labels: Array) -> "Runs":
         """The runs of a label image's non-zero pixels, row by row."""
-        begins = np.ones(labels.shape, bool)
-        np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])
-        start = np.flatnonzero(begins)
-        row, column = np.divmod(start.astype(np.int32), np.int32(labels.shape[1]))
-        runs = cls(labels[row, column], row, column, np.diff(start, append=labels.size).astype(np.int32))
-        return runs.taken(np.flatnonzero(runs.label))
+        flat, width = labels.ravel(), max(labels.shape[1], 1)
+        begins = np.empty(flat.size + 1, bool)
+        np.not_equal(flat[1:], flat[:-1], out=begins[1:-1])
+        begins[::width] = True
+        edges = np.flatnonzero(begins)
+        values = flat.take(edges[:-1])
+        kept = np.flatnonzero(values != 0)
+        start, end = (edges.take(which).astype(np.int32) for which in (kept, kept + 1))
+        row = start // np.int32(width)
+        return cls(values.take(kept), row, start - row * np.int32(width), end - start)
 
     @classmethod
     def joined(cls, parts: Sequence["Runs"]) -> "Runs":

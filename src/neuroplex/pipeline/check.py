@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from neuroplex.io.scans import open_scan
 from neuroplex.pipeline.advice import antibody_order_advice, batch_advice, exposure_advice
 from neuroplex.pipeline.fields import open_field
 from neuroplex.study import MAX_PIXEL_UM, MIN_PIXEL_UM, Channel, Cycle, Section, Study
+
+if TYPE_CHECKING:
+    from neuroplex.pipeline.xenium_check import BundleCheck
 
 Setting = TypeVar("Setting")
 
@@ -41,33 +44,26 @@ def check_study(study: Study, sections: Sequence[Section]) -> StudyCheck:
     problems += [*_missing_files(named), *_donor_problems(study, sections)]
     _refuse(problems)
     _refuse([problem for section in sections for problem in _unfit_files(study, section, scans[section.id])])
-    channels, bundle_advice = {section.id: study.channels for section in sections}, []
-    for section in (section for section in sections if section.xenium):
-        from neuroplex.pipeline.xenium_check import check_bundle  # slow to import
-
-        try:
-            own_scan, lacks = check_bundle(study, section)
-        except InputError as error:
-            problems.append(f"Section {section.id}: {error}")
-            continue
-        bundle_advice += [f"Section {section.id}: {lack}" for lack in lacks]
-        if own_scan is not None:
-            scans[section.id] = {1: own_scan}
-            channels[section.id] = study.channels_of([Cycle(markers=list(own_scan.header.channel_names))])
-    _refuse(problems)
+    channels = {section.id: study.channels for section in sections}
+    bundles = _check_bundles(study, sections)
+    for id_, bundle in bundles.items():
+        if bundle.own_scan is not None:
+            scans[id_] = {1: bundle.own_scan}
+            channels[id_] = study.channels_of([Cycle(markers=list(bundle.own_scan.header.channel_names))])
     headers = {id_: {cycle: scan.header for cycle, scan in cycles.items()} for id_, cycles in scans.items()}
     advice = [
         *antibody_order_advice(study),
         *exposure_advice(study, {section.id: headers[section.id] for section in sections if any(section.images)}),
         *batch_advice(study),
         *_reuse_advice(sections, headers),
-        *bundle_advice,
+        *(f"Section {id_}: {note}" for id_, bundle in bundles.items() for note in bundle.advice),
         *dict.fromkeys(note for cycles in headers.values() for header in cycles.values() for note in header.notes),
     ]
     inputs = [path for cycles in headers.values() for each in cycles.values() for path in (each.path, *each.files)]
     # `train` puts its models among the results.
     inputs += [path for key, path in named if key != _MODEL_KEY]
     disk_needed_bytes = {id_: _disk_needed_bytes([*cycles.values()]) for id_, cycles in headers.items()}
+    disk_needed_bytes |= {id_: disk_needed_bytes[id_] + bundle.disk_needed_bytes for id_, bundle in bundles.items()}
     return StudyCheck(scans, channels, inputs, advice, disk_needed_bytes)
 
 
@@ -82,6 +78,14 @@ def open_section(study: Study, section: Section) -> dict[int, Scan]:
 def _refuse(problems: list[str]) -> None:
     if problems:
         raise InputError("\n".join(problems))
+
+
+def _check_bundles(study: Study, sections: Sequence[Section]) -> dict[str, "BundleCheck"]:
+    if not any(section.xenium for section in sections):
+        return {}
+    from neuroplex.pipeline.xenium_check import check_bundles  # slow to import
+
+    return check_bundles(study, sections)
 
 
 def _open_cycles(study: Study, section: Section, problems: list[str]) -> dict[int, Scan]:

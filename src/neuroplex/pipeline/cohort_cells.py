@@ -62,11 +62,11 @@ def _filtered(study: Study, table: pd.DataFrame, warnings: list[str]) -> pd.Cate
 
 def _in_regions(study: Study, table: pd.DataFrame, warnings: list[str]) -> pd.Series:
     wanted, inside = study.cohort.regions, pd.Series(True, table.index)
-    if wanted == "all":
+    if wanted == ["all"]:
         return inside
     regions = table.get("region", pd.Series(None, table.index, object)).astype(object)
     found = sorted(regions.dropna().unique())
-    if isinstance(wanted, list) and (unknown := [name for name in wanted if not named_regions(found, [name])]):
+    if unknown := [name for name in wanted or () if not named_regions(found, [name])]:
         raise InputError(
             f"`regions` in [cohort] names {unknown[0]!r}, which no cell lies in. "
             f"Choose from {', '.join(found) or 'the `regions` that you give each section'}."
@@ -77,7 +77,7 @@ def _in_regions(study: Study, table: pd.DataFrame, warnings: list[str]) -> pd.Se
             warnings += (
                 [f"Section {section} has no regions, so none of its cells is left out by region."] if found else []
             )
-        elif isinstance(wanted, list):
+        elif wanted:
             inside[own.index] = own.isin(named_regions(names, wanted))
         elif grey := grey_regions(names):
             inside[own.index] = own.isin(grey)

@@ -16,6 +16,7 @@ from neuroplex.results import TRANSCRIPTS, Results, SectionResults
 from neuroplex.rna.compare import NuclearMasks, ScoredCells, in_windows, mask_pictures, outline_windows_um, score_masks
 from neuroplex.rna.genes import MarkerGenes, type_named
 
+MAX_OUTLINE_UM2 = 5000.0  # a larger one is a region that was exported with the cells
 MAX_CELLS_PER_TYPE = 2000  # of a section without outlines; more would not move a score
 
 
@@ -80,7 +81,8 @@ def _outlined(
 ) -> ScoredCells | None:
     """The drawn cells. An outline with no class of ours takes the type of the cell in it."""
     entry = next(each for each in job.study.sections if each.id == section.id)
-    shapes = [shape for shape in drawings_in_image_um(job.study, entry, entry.outlines, section) if shape.geometry.area]
+    drawn = drawings_in_image_um(job.study, entry, entry.outlines, section)
+    shapes = [shape for shape in drawn if 0 < shape.geometry.area <= MAX_OUTLINE_UM2]
     rows = []
     for shape in shapes:
         label, named = masks.nucleus_in(shape.geometry), type_named(shape.name, types)

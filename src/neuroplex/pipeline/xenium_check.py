@@ -1,5 +1,9 @@
 """What can be known to be wrong with a section's Xenium bundle before any long step."""
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from neuroplex.errors import InputError
 from neuroplex.io.scan import Scan
 from neuroplex.io.xenium.bundle import Bundle, open_bundle
@@ -14,12 +18,32 @@ from neuroplex.settings import XeniumSettings
 from neuroplex.study import Section, Study
 
 
+class BundleCheck(NamedTuple):
+    own_scan: Scan | None  # of a section that has only its bundle
+    advice: list[str]
+    disk_needed_bytes: int  # beyond what the section's scans need
+
+
 def section_bundle(study: Study, section: Section) -> Bundle:
     return open_bundle(study.path(section.xenium or ""))
 
 
-def check_bundle(study: Study, section: Section) -> tuple[Scan | None, list[str]]:
-    """The scan of a section that has only its bundle, and what the bundle lacks. Raises `InputError`."""
+def check_bundles(study: Study, sections: Sequence[Section]) -> dict[str, BundleCheck]:
+    """By the id of each section that has a bundle. Raises one `InputError` with a line for each that is unfit."""
+    if study.xenium.marker_genes:
+        read_marker_genes(study.path(study.xenium.marker_genes))
+    found, problems = {}, []
+    for section in (section for section in sections if section.xenium):
+        try:
+            found[section.id] = _check_bundle(study, section)
+        except InputError as error:
+            problems.append(f"Section {section.id}: {error}")
+    if problems:
+        raise InputError("\n".join(problems))
+    return found
+
+
+def _check_bundle(study: Study, section: Section) -> BundleCheck:
     bundle = section_bundle(study, section)
     segmentation = read_segmentation(bundle)
     if bundle.transcripts:
@@ -30,21 +54,26 @@ def check_bundle(study: Study, section: Section) -> tuple[Scan | None, list[str]
             "Copy both from the same run, or remove the matrix to count from the transcripts."
         )
     _check_settings(study.xenium, bundle, segmentation)
-    if study.xenium.marker_genes:
-        read_marker_genes(study.path(study.xenium.marker_genes))
+    places = {each.id: study.path(each.xenium).resolve() for each in study.sections if each.xenium}
+    first = next(id_ for id_, place in places.items() if place == places[section.id])
+    advice = bundle.lacks + [f"Its bundle is that of section {first} too, so both list all its cells."] * (
+        first != section.id
+    )
+    disk_bytes = bundle.transcripts.stat().st_size if bundle.transcripts else 0
     if not any(section.images):
-        return bundle.morphology or nuclear_scan(bundle, segmentation), bundle.lacks
+        return BundleCheck(bundle.morphology or nuclear_scan(bundle, segmentation), advice, disk_bytes)
 
     if section.xenium_alignment:
         read_alignment(study.path(section.xenium_alignment))
     if study.xenium.refine_alignment or not section.xenium_alignment:
-        nuclear_scan(bundle, segmentation)
+        header = nuclear_scan(bundle, segmentation).header
+        disk_bytes += math.prod(header.tile_shape) * header.dtype.itemsize
         if not any(channel.role == "nuclear" and section.images[channel.cycle - 1] for channel in study.channels):
             raise InputError(
                 f"{bundle.folder} cannot be aligned, since no scan has a nuclear stain. Name one under [roles], or "
                 "give `xenium_alignment` and set `refine_alignment = false` in [xenium]."
             )
-    return None, bundle.lacks
+    return BundleCheck(None, advice, disk_bytes)
 
 
 def nuclear_scan(bundle: Bundle, segmentation: Segmentation) -> Scan:

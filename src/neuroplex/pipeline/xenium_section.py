@@ -76,7 +76,7 @@ def make_section(job: SectionJob, draft: SectionResults) -> None:
         "transcripts": fates,
         "lacks": bundle.lacks,
     }
-    warnings = [*bundle.lacks, *rule.warnings, *_warnings(summary, counts)]
+    warnings = [*rule.warnings, *_warnings(summary, counts)]
     if unlisted:
         warnings.append(
             f"The bundle gives {unlisted:,} transcripts to cells that it does not list. They are in no cell."

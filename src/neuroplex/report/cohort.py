@@ -28,7 +28,7 @@ def methods(results: Results) -> Iterator[str]:
     summary = results.qc()["cohort"]
     if not summary["has_rna"]:
         return
-    regions = summary["regions"] if isinstance(summary["regions"], str) else " or ".join(summary["regions"])
+    regions = " or ".join(summary["regions"] or ["grey matter"])
     where = f" in {regions}" if any(each["filtered"]["region"] for each in summary["sections"]) else ""
     yield (
         f"Cells{where} with at least {summary['min_transcripts']} transcripts were kept, and their counts were scaled "

@@ -11,7 +11,6 @@ from neuroplex.geometry import Array
 from neuroplex.rna.footprints import Footprints, Territories
 
 ADVISED_EXPANSION_UM = 5.0
-_FEATURE_BITS = 24
 _SAMPLED_CELLS = 300
 
 
@@ -60,26 +59,30 @@ class Tally:
     """Counts by cell and feature, added up a batch at a time."""
 
     def __init__(self, n_cells: int) -> None:
-        self._counts = sparse.csr_matrix((n_cells, 1 << _FEATURE_BITS), dtype=np.int32)
-        self._waiting: list[Array] = []
+        self._counts = sparse.csr_matrix((n_cells + 1, 0), dtype=np.int32)  # by label, so row 0 is no cell
+        self._waiting: list[tuple[Array, Array]] = []
 
     def add(self, labels: Array, features: Array) -> None:
-        """Count transcripts. Those of label 0 are in no cell."""
-        inside = labels > 0
-        self._waiting.append((labels[inside].astype(np.int64) - 1) << _FEATURE_BITS | features[inside])
-        # A merge costs as much as the whole table, so it waits for a batch that is worth it.
-        if sum(map(len, self._waiting)) > max(self._counts.nnz // 2, 1 << 22):
+        self._waiting.append((labels, features))
+        # A merge costs as much as the whole table, so it waits for enough to be worth it.
+        if sum(len(each) for each, _ in self._waiting) > self._counts.nnz // 2:
             self._merge()
 
     def counts(self, n_features: int) -> Any:
         """A sparse (cells, features) matrix."""
         self._merge()
-        counts = self._counts
-        return sparse.csr_matrix((counts.data, counts.indices, counts.indptr), (counts.shape[0], n_features))
+        counts = self._counts[1:]
+        counts.resize(counts.shape[0], n_features)
+        return counts
 
     def _merge(self) -> None:
-        keys, counts = np.unique(np.concatenate([np.empty(0, np.int64), *self._waiting]), return_counts=True)
+        if not self._waiting:
+            return
+        labels, features = (np.concatenate(parts, dtype=np.int32) for parts in zip(*self._waiting, strict=True))
         self._waiting.clear()
-        ends = np.searchsorted(keys, np.arange(self._counts.shape[0] + 1) << _FEATURE_BITS)
-        features = (keys & (1 << _FEATURE_BITS) - 1).astype(np.int32)
-        self._counts += sparse.csr_matrix((counts.astype(np.int32), features, ends), self._counts.shape)
+        n_labels, n_features = self._counts.shape[0], max(self._counts.shape[1], features.max(initial=0) + 1)
+        # A transpose groups the features by label, and a sum adds up the repeats, both without sorting.
+        one_each = np.arange(len(labels) + 1, dtype=np.int32)
+        grouped = sparse.csc_matrix((features, labels, one_each), (n_labels, len(labels))).tocsr()
+        self._counts.resize(n_labels, n_features)
+        self._counts += sparse.csr_matrix((np.ones_like(labels), grouped.data, grouped.indptr), self._counts.shape)

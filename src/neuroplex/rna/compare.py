@@ -62,7 +62,7 @@ class NuclearMasks:
         return int(found[areas.argmax()]) if len(found) else 0
 
     def shared_windows_um(self, labels: Array, centres_um: Array) -> Array:
-        """A square that holds the largest of each cell's masks however the frames are turned, plus the margin."""
+        """A square around each cell's centre that holds the largest of its masks, plus the margin."""
         boxes_px, own_centres_um = self.nuclei.boxes_px[labels - 1], self.nuclei.centres_um[labels - 1]
         edges_um = (boxes_px + np.array([0, 0, 1, 1])) * self.nuclei.pixel_size_um
         half_um = np.abs(edges_um - np.tile(own_centres_um, 2)).max(axis=1) + self.largest_reach_um[labels - 1]

@@ -11,7 +11,8 @@ from neuroplex.geometry import Array
 from neuroplex.tasks import TaskMap, in_turn
 
 _GROUP_SIZE = 1000
-_GROUPS_SEARCHED = 20
+_GROUPS_SEARCHED = 12
+_MAX_EXACT_GROUPS = 40
 _QUERIES_PER_TASK = 50_000
 
 
@@ -29,9 +30,9 @@ class Neighbours(NamedTuple):
 
 
 def nearest_neighbours(points: Array, count: int, *, run: TaskMap = in_turn) -> Neighbours:
-    """Exact up to 40,000 points. More are cut into groups by k-means, and each searches the 20 groups nearest it."""
+    """Exact up to 40,000 points. More are cut into groups by k-means, and each searches the 12 groups nearest it."""
     n_groups = len(points) // _GROUP_SIZE
-    if n_groups <= 2 * _GROUPS_SEARCHED:
+    if n_groups <= _MAX_EXACT_GROUPS:
         distance, index = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points).kneighbors()
         return Neighbours(index.astype(np.int32), distance.astype(np.float32))
     centres = MiniBatchKMeans(n_groups, n_init=1, batch_size=4096, random_state=0).fit(points).cluster_centers_

@@ -6,18 +6,16 @@ from collections.abc import Iterable, Sequence
 from neuroplex.markers import spelling_key
 
 _LAYER = r"(?:[1-6]|i{1,3}|iv|vi?)[abc]?(?:alpha|beta|α)?"
-# These are matched against names without case, spaces or punctuation, so `Layers II-III` is `layersiiiii`.
+# These are matched against names without case, spaces or punctuation, so `L2/3` is `l23`.
 _GREY = re.compile(
-    rf".*gr[ae]y.*|(?:cortical)?gm\d*|(?:neo|cerebral)?(?:cortex|ctx)\d*|.*layers?(?:{_LAYER}(?:to|and)?)+|(?:l{_LAYER})+\d?"
-    rf"|(?:l?{_LAYER}){{1,3}}|(?:supra|infra)granular(?:layers?)?"
+    rf".*(?:gr[ae]y|layer|granular).*|(?:neo|cerebral|cortical)?(?:gm|cortex|ctx)\d*|(?:l?{_LAYER}){{1,6}}"
 )
 _NOT_GREY = re.compile(r".*(?:white|mening).*|wm\d*|pia.*")
-_LONGEST_NAME = 40
 
 
 def is_grey_matter(region: str) -> bool:
     """True of the usual spellings of grey matter and of cortical layers. A bare number is not taken for a layer."""
-    key = spelling_key(region)[-_LONGEST_NAME:]
+    key = spelling_key(region)
     return bool(_GREY.fullmatch(key)) and not key.isdecimal() and not _NOT_GREY.fullmatch(key)
 
 

@@ -23,6 +23,7 @@ class Bundle:
     pixel_size_um: float
     software: str  # for the report only: it may be stale or no version at all
     all_grown: bool  # every cell is an expanded nucleus, as far as the manifest says
+    named_image: str | None  # the DAPI file that the manifest names
     morphology: Morphology | None
     masks: Path | None
     nucleus_polygons: Path | None
@@ -43,8 +44,11 @@ class Bundle:
     def lacks(self) -> list[str]:
         """A sentence on each missing part, and what follows from it."""
         notes = list(self.morphology.lacks) if self.morphology else []
-        if not self.morphology:
-            notes.append("The bundle has no morphology_focus image, so a drawing of its masks stands in for DAPI.")
+        if not (self.morphology and self.morphology.nuclear()):
+            notes.append(
+                f"The bundle has no morphology_focus image of DAPI{f' ({self.named_image})' * bool(self.named_image)}. "
+                "Where one is needed, a drawing of its masks stands in."
+            )
         if not self.masks and (self.nucleus_polygons or self.cell_polygons):
             notes.append("The bundle has no cells.zarr.zip, so its masks come from its simplified boundary tables.")
         elif not self.masks:
@@ -82,6 +86,7 @@ def open_bundle(path: Path) -> Bundle:
         pixel_size_um=pixel_size_um,
         software=str(software),
         all_grown=all_grown,
+        named_image=named_image,
         morphology=open_morphology(folder, named_image, pixel_size_um),
         masks=first("cells.zarr.zip", "cells.zarr"),
         nucleus_polygons=table("nucleus_boundaries"),

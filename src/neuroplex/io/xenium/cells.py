@@ -1,6 +1,7 @@
 """A bundle's cells: their ids, their masks and how they were segmented. Cell `ids[i]` has the label `i + 1`."""
 
 import re
+import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,7 @@ def _from_zarr(path: Path) -> Segmentation:
     import zarr
 
     root: Any = zarr.open_group(path if path.is_dir() else zarr.storage.ZipStore(path, mode="r"), mode="r")
+    archive = None if path.is_dir() else zipfile.ZipFile(path)
     stored = root["cell_id"][:]
     if stored.ndim == 2:
         ids = [f"{prefix:08x}".translate(_LETTERS) + f"-{suffix}" for prefix, suffix in stored.tolist()]
@@ -79,7 +81,7 @@ def _from_zarr(path: Path) -> Segmentation:
         label_of_value[values] = rows + 1
         label_of_value[0] = 0
         array = root.get(f"masks/{number}")
-        mask = StoredMask(path, array, label_of_value) if array is not None and min(array.shape) > 1 else None
+        mask = StoredMask(path, array, archive, label_of_value) if array is not None and min(array.shape) > 1 else None
         if name == "nucleus":
             found = replace(found, nuclei=mask, nucleus_count=np.bincount(rows, minlength=len(ids)))
         elif name == "cell":

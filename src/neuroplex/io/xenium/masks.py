@@ -1,9 +1,11 @@
 """Label images of a bundle's nuclei and cells, read by window, in which each pixel holds its cell's label."""
 
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from skimage.draw import polygon
 
@@ -19,6 +21,7 @@ class StoredMask:
 
     path: Path
     array: Any
+    archive: zipfile.ZipFile | None  # None where it was unpacked
     label_of_value: Array
 
     @property
@@ -26,14 +29,27 @@ class StoredMask:
         return self.array.shape[0], self.array.shape[1]
 
     def windows(self) -> list[Box]:
-        """Windows that hold every object. They are whole chunks, so that each is unpacked once."""
-        down, across = (side * max(1, _WINDOW_PX // side) for side in self.array.chunks)
+        """Windows that hold every object. They are the chunks, so that each is unpacked once."""
+        down, across = self.array.chunks
         corners = [(top, left) for top in range(0, self.shape[0], down) for left in range(0, self.shape[1], across)]
         return [Box(0, 0, down, across).moved(*corner).clipped(Box.whole(self.shape)) for corner in corners]
 
     def read(self, box: Box) -> Array:
         with reading(self.path):
-            return np.asarray(self.array[box.slices])
+            chunk = self._chunk(box)
+            return np.asarray(self.array[box.slices]) if chunk is None else chunk
+
+    def _chunk(self, box: Box) -> Array | None:
+        """A window that is one of the vendor's chunks, which zarr-python would take twice as long over."""
+        layout, (down, across) = self.array.metadata, self.array.chunks
+        usual = layout.zarr_format == 2 and layout.order == "C" and not layout.filters
+        if not (self.archive and usual and getattr(layout.compressor, "codec_id", None) == "blosc"):
+            return None
+        key = f"{self.array.path}/{layout.encode_chunk_key((box.top // down, box.left // across))}"
+        if box.top % down or box.left % across or box.shape != (down, across) or key not in self.archive.NameToInfo:
+            return None
+        unpacked = imagecodecs.blosc_decode(self.archive.read(key), numthreads=1)
+        return np.frombuffer(unpacked, self.array.dtype).reshape(down, across)
 
     def labels(self, values: Array) -> Array:
         """0 for a value that belongs to no cell."""
