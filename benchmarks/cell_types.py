@@ -36,7 +36,7 @@ from neuroplex.tasks import in_turn
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from rough_cortex import MARKERS, PIXEL_UM, rough_cortex
 
-FIRST_SEED = 9000
+FIRST_SEED = 9100
 SAME_CELL_UM = 3.0
 FOUR = set(MARKERS) - {"DAPI"}
 PANELS = {", ".join(list(MARKERS)[1:]): FOUR} | {f"those four less {name}": FOUR - {name} for name in sorted(FOUR)}

@@ -87,6 +87,23 @@ def test_a_stain_that_sticks_to_every_nucleus_makes_no_cells():
     assert f1(tissue.cell_type, called, "microglia") > 0.9
 
 
+def test_a_clump_of_lipofuscin_that_was_taken_for_a_nucleus_has_no_type():
+    tissue = cortex(50)
+    centres_xy = tissue.centres_xy[tissue.cell_type == "neuron"][:30] + np.array([16, 0])
+    clumps = np.zeros_like(tissue.labels)
+    for number, centre in enumerate(centres_xy.astype(int).tolist(), start=len(tissue.cell_type) + 1):
+        cv2.circle(clumps, centre, 4, number, -1)
+    glow = {name: (0.05 if name == "DAPI" else 0.6) * np.ptp(each) for name, each in tissue.channels.items()}
+    spoilt = tissue._replace(
+        channels={name: each + glow[name] * (clumps > 0) for name, each in tissue.channels.items()},
+        labels=np.where(tissue.labels > 0, tissue.labels, clumps),
+        cell_type=np.r_[tissue.cell_type, ["clump"] * 30],
+        centres_xy=np.vstack([tissue.centres_xy, centres_xy]),
+    )
+    called, _ = typed(spoilt, stains_of(spoilt))
+    assert np.mean(called[-30:] == "unknown") > 0.8
+
+
 def test_a_lost_marker_is_no_evidence_and_a_repeat_stands_in():
     tissue = cortex(50)
     measured = np.ones(tissue.labels.shape, np.uint8)

@@ -13,6 +13,7 @@ from neuroplex.markers import CELL_TYPES, UNKNOWN
 
 # More cells than this change the fit no further, and only take time and memory.
 _FIT_CELLS = 20_000
+_SPECK_SHARE = 0.45  # of the usual nucleus, in both area and brightness
 
 
 class MarkerSummary(NamedTuple):
@@ -44,8 +45,12 @@ def type_cells(evidence: Evidence, stains: Sequence[Stain]) -> Typing:
     if not heights:
         return Typing(probabilities, [])
 
-    cells, type_of = Observed(np.stack(list(heights.values())), _form(evidence, stains)), [of for _, of in heights]
-    rows = np.flatnonzero(np.isfinite(cells.heights[..., 0]).any(axis=0))
+    nuclear = next((index for index, stain in enumerate(stains) if stain.role == "nuclear"), None)
+    brightness = np.full(len(evidence.aspect), np.nan) if nuclear is None else evidence.contrast[:, nuclear, 0]
+    cells, type_of = Observed(np.stack(list(heights.values())), _form(evidence, brightness)), [of for _, of in heights]
+    measured = np.asarray(np.isfinite(cells.heights[..., 0]).any(axis=0))
+    probabilities[measured] = 0
+    rows = np.flatnonzero(measured & ~_is_speck(evidence.area_um2, brightness, measured))
     mixture = Mixture.fit(cells.taken(rows[:: -(-len(rows) // _FIT_CELLS)]), type_of)
     for start in range(0, len(rows), _FIT_CELLS):
         some = rows[start : start + _FIT_CELLS]
@@ -67,9 +72,16 @@ def call_types(classes: Sequence[str], probabilities: Array, *, min_probability:
     return np.where((best >= min_probability) & (best > 0), likeliest, UNKNOWN), best
 
 
-def _form(evidence: Evidence, stains: Sequence[Stain]) -> Array:
-    nuclear = next((index for index, stain in enumerate(stains) if stain.role == "nuclear"), None)
-    brightness = np.full(len(evidence.aspect), np.nan) if nuclear is None else evidence.contrast[:, nuclear, 0]
+def _is_speck(area_um2: Array, brightness: Array, measured: Array) -> Array:
+    """Lipofuscin glows in the nuclear stain too, and a clump that was taken for a nucleus shows every marker."""
+    usual = measured & np.isfinite(brightness)
+    if not usual.any():
+        return usual
+    small, dim = (values < _SPECK_SHARE * np.median(values[usual]) for values in (area_um2, brightness))
+    return np.asarray(small & dim)
+
+
+def _form(evidence: Evidence, brightness: Array) -> Array:
     form = np.column_stack([evidence.area_um2, evidence.aspect, brightness]).astype(float)
     form[np.isnan(evidence.aspect)] = np.nan  # a cut nucleus
     return np.log(np.where(form > 0, form, np.nan))

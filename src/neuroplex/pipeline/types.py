@@ -140,4 +140,4 @@ def _add_labels(job: SectionJob, cells: pd.DataFrame, found: _Findings) -> Array
     return np.asarray(pd.isna(names))
 
 
-STAGE: Stage[SectionJob, SectionResults] = Stage("types", 2, _inputs, _make, (TO_LABEL,), _skip_reason)
+STAGE: Stage[SectionJob, SectionResults] = Stage("types", 3, _inputs, _make, (TO_LABEL,), _skip_reason)
