@@ -67,8 +67,8 @@ def _resnet(n_planes: int, n_classes: int, pretrained: bool) -> nn.Module:
         if not pretrained:
             raise
         raise InputError(
-            f"Cannot get the ImageNet weights timm/{RESNET_WEIGHTS} from Hugging Face: {error} Connect to the "
-            "internet, point HF_HOME at a cache that holds them, or train the compact network."
+            f"Cannot get the ImageNet weights timm/{RESNET_WEIGHTS} from Hugging Face ({type(error).__name__}). "
+            "Connect to the internet, point HF_HOME at a cache that holds them, or train the compact network."
         ) from None
     return nn.Sequential(nn.Upsample(RESNET_SIDE_PX, mode="bilinear"), body)
 

@@ -43,6 +43,8 @@ class ModelHeader(Table):
     def _is_consistent(self) -> Self:
         if len(set(self.classes)) < len(self.classes) or (self.local_channel or 0) >= len(self.channels):
             raise ValueError("its classes repeat, or `local_channel` is not one of its channels")
+        if not 2 <= self.crop_px * self.pixel_size_um <= 100:
+            raise ValueError("its crops are not the size of a cell")
         return self
 
 

@@ -11,6 +11,7 @@ from neuroplex.geometry import Array, px_from_um
 from neuroplex.io.model_file import ModelHeader
 from neuroplex.io.pyramid import BLOCK_PX
 from neuroplex.io.zarr_array import Plane
+from neuroplex.pipeline.marker_types import scanned_channels
 from neuroplex.pipeline.model_channels import matches
 from neuroplex.pipeline.stage import SectionJob
 from neuroplex.tasks import Result
@@ -34,8 +35,7 @@ def map_section_crops(
 
     Nothing is cropped if the section has no scan of one of the model's channels.
     """
-    scanned = [channel for channel in job.channels if channel.cycle in job.scans]
-    channels = [found[0] for wanted in header.channels if (found := matches(wanted, scanned))]
+    channels = [found[0] for wanted in header.channels if (found := matches(wanted, scanned_channels(job)))]
     if len(channels) < len(header.channels):
         return []
     image, indices = job.results.image(), [job.channels.index(channel) for channel in channels]

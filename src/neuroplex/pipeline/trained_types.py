@@ -11,7 +11,6 @@ from neuroplex.errors import InputError
 from neuroplex.geometry import Array
 from neuroplex.io.model_file import ModelHeader, read_header, read_model, unusable
 from neuroplex.pipeline.model_channels import lacking
-from neuroplex.pipeline.section_crops import crop_shape, map_section_crops
 from neuroplex.pipeline.stage import SectionJob
 from neuroplex.study import Channel, Study
 
@@ -61,6 +60,7 @@ def predict_types(job: SectionJob, cells: "pd.DataFrame") -> tuple[list[str], Ar
     check_model(job.study, {job.section.id: job.channels})
 
     from neuroplex.deep.networks import torch_threads
+    from neuroplex.pipeline.section_crops import map_section_crops
 
     # The batches are spread over the run's threads already.
     with torch_threads(1):
@@ -75,6 +75,7 @@ def load_classifier(path: Path) -> tuple[ModelHeader, Callable[[Array], Array]]:
     """A model file's header, and the function from its crops to their probabilities. Raises `InputError`."""
     from neuroplex.deep.predict import class_scores, load_network
     from neuroplex.deep.scores import probabilities
+    from neuroplex.pipeline.section_crops import crop_shape
 
     header, weights = read_model(path)
     n_planes = crop_shape(header).n_planes(len(header.channels))

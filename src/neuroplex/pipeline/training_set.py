@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from neuroplex.io.conventions import counted
 from neuroplex.io.model_file import ModelChannel, ModelHeader
 from neuroplex.markers import CELL_TYPES, UNKNOWN
 from neuroplex.pipeline.annotations import LabelledCells, labelled_cells
+from neuroplex.pipeline.marker_types import scanned_channels
 from neuroplex.pipeline.model_channels import LOCAL_MARKER, default_channels
 from neuroplex.pipeline.section_crops import crop_shape, map_section_crops
 from neuroplex.pipeline.stage import SectionJob
@@ -59,7 +59,7 @@ def gather(jobs: Sequence[SectionJob], *, network: str, channels: list[ModelChan
         n_before += len(rows)
 
     table = pd.concat(tables) if tables else pd.DataFrame({"name": []})
-    where = f"where {', '.join(channel.name for channel in header.channels)} were all measured"
+    where = f"where the model's channels ({', '.join(channel.name for channel in header.channels)}) were measured"
     classes = _classes(jobs, table["name"].to_numpy(object), where)
     kept = table["name"].isin(classes).to_numpy()
     return TrainingSet(
@@ -95,9 +95,9 @@ def _classes(jobs: Sequence[SectionJob], names: Array, where: str) -> list[str]:
 def _header(
     jobs: Sequence[SectionJob], network: str, channels: list[ModelChannel] | None, classes: list[str]
 ) -> ModelHeader:
-    panels = ([channel for channel in job.channels if channel.cycle in job.scans] for job in jobs)
     # A cycle that most of the labelled sections missed would cost more labels than its markers are worth.
-    usual = [channel for channel, count in Counter(chain(*panels)).items() if 2 * count >= len(jobs)]
+    n_scans = Counter(channel for job in jobs for channel in scanned_channels(job))
+    usual = [channel for channel, count in n_scans.items() if 2 * count >= len(jobs)]
     channels = channels or default_channels(usual or jobs[0].channels, classes)
     markers = [channel.marker for channel in channels]
     pixel_size_um = sorted(job.results.image().pixel_size_um for job in jobs)[len(jobs) // 2]

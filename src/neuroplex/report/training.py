@@ -43,7 +43,7 @@ def cautions(record: Record) -> Iterator[str]:
         shared = "donors" if test["unit"] == "section" else "sections"
         yield (
             f"No donor could be held out, so the test cells come from the same {shared} as the training cells. The "
-            f"scores describe those {shared}, and will be too high for others. Label every class in a second donor."
+            f"scores describe those {shared}, and are likely too high for others. Label every class in a second donor."
         )
     if few := [f"{name} ({n})" for name, n in zip(classes, test["cells"], strict=True) if n < _FEW_TEST_CELLS]:
         yield f"There are too few test cells for a firm F1 of {', '.join(few)}."
