@@ -127,7 +127,10 @@ def test_a_panel_with_no_type_marker_is_skipped_but_gets_its_regions(tmp_path):
     assert "cell_type" not in section.cells()
     assert [block.title for block in blocks(section)] == ["Where the cells lie", "Cells by region"]
 
-    cells = run(write_study(tmp_path, markers=markers, tables='[roles]\n"my antibody" = "microglia"')).cells()
+    section = run(write_study(tmp_path, markers=markers, tables='[roles]\n"my antibody" = "microglia"'))
+    cells = section.cells()
+    assert section.qc()["types"]["counts"]["neuron"] is None
+    assert {block.title: block for block in blocks(section)}["Cells by type"].rows[0][:2] == ["neuron", None]
     assert np.mean((cells["cell_type"] == "microglia") == (TISSUE.cell_type == "microglia")) > 0.99
 
 

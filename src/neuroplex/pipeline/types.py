@@ -88,20 +88,19 @@ def _add_types(job: SectionJob, cells: pd.DataFrame, found: _Findings) -> Array:
         classes, (probabilities, markers) = list(CELL_TYPES), type_by_markers(job, cells)
     names, probability = call_types(classes, probabilities, min_probability=settings.min_probability)
     found.columns |= {"cell_type": names, "cell_type_probability": probability}
+    lacking = [] if settings.model else [name for name in classes if all(each.cell_type != name for each in markers)]
+    counts = {name: int((names == name).sum()) for name in (*classes, UNKNOWN)}
     found.qc["types"] = settings.model_dump() | {
-        "counts": {name: int((names == name).sum()) for name in (*classes, UNKNOWN)},
+        "counts": counts | {name: None for name in lacking if name != "vascular"},
         "not_measured": int(np.isnan(probability).sum()),
         "markers": [marker._asdict() for marker in markers],
-        "without_marker": [],
+        "without_marker": lacking,
     }
-    if not settings.model:
-        marked = {marker.cell_type for marker in markers}
-        found.qc["types"]["without_marker"] = [name for name in CELL_TYPES if name not in marked]
-        found.warnings += [
-            f"{marker.marker} marks no {marker.cell_type} cell here. Either there are none, or the stain failed."
-            for marker in markers
-            if not marker.stained_cells
-        ]
+    found.warnings += [
+        f"{marker.marker} marks no {marker.cell_type} cell here. Either there are none, or the stain failed."
+        for marker in markers
+        if not marker.stained_cells
+    ]
     return probabilities
 
 
@@ -140,4 +139,4 @@ def _add_labels(job: SectionJob, cells: pd.DataFrame, found: _Findings) -> Array
     return np.asarray(pd.isna(names))
 
 
-STAGE: Stage[SectionJob, SectionResults] = Stage("types", 3, _inputs, _make, (TO_LABEL,), _skip_reason)
+STAGE: Stage[SectionJob, SectionResults] = Stage("types", 4, _inputs, _make, (TO_LABEL,), _skip_reason)

@@ -39,7 +39,7 @@ def blocks(section: SectionResults) -> Iterator[Block]:
         yield _fields(section, cells, qc)
         yield _counts(cells, qc["types"])
     if shown := {column: key for column, key in (("cell_type", "types"), ("region", "regions")) if key in qc}:
-        colours = class_colours(dict.fromkeys(name for key in shown.values() for name in qc[key]["counts"]))
+        colours = class_colours(dict.fromkeys(name for key in shown.values() for name in _counted(qc, key)))
         pictures = [_map(section, cells, cells[column], colours, key) for column, key in shown.items()]
         yield Figure("Where the cells lie", "One dot a cell.", pictures, columns=2, legend=list(colours.items()))
     if "regions" in qc:
@@ -61,8 +61,13 @@ def methods(section: SectionResults) -> Iterator[str]:
     yield f"Cells were typed {how}. Those with a probability under {types['min_probability']:g} are unknown."
 
 
+def _counted(qc: dict[str, Any], key: str) -> list[str]:
+    """The types or regions that a cell of this section could be given."""
+    return [name for name, count in qc.get(key, {}).get("counts", {}).items() if count is not None]
+
+
 def _fields(section: SectionResults, cells: "pd.DataFrame", qc: dict[str, Any]) -> Figure:
-    image, colours = section.image(), class_colours(qc["types"]["counts"])
+    image, colours = section.image(), class_colours(_counted(qc, "types"))
     stained = {marker["marker"]: marker["stained_cells"] for marker in qc["types"]["markers"]}
     index_of = {channel["name"]: index for index, channel in enumerate(qc["channels"])}
     shown: dict[str, str] = {}
@@ -106,7 +111,6 @@ def _counts(cells: "pd.DataFrame", types: dict[str, Any]) -> Table:
         basis, probability = ", ".join(markers), cells["cell_type_probability"][cells["cell_type"] == name].median()
         if name in types["without_marker"]:
             basis = "no marker: long nuclei alone" if name == "vascular" else "no marker: such cells are unknown"
-            count = count if name == "vascular" else None
         share = None if count is None else 100 * count / len(cells)
         rows.append([name, count, share, None if name == UNKNOWN else float(probability), basis])
     caption = (
@@ -117,7 +121,7 @@ def _counts(cells: "pd.DataFrame", types: dict[str, Any]) -> Table:
     headings = ["Type", "Cells", "Share, %", "Median probability", "Markers (cells that show it, contrast)"]
     if types["model"]:
         return Table("Cells by type", caption, headings[:-1], [row[:-1] for row in rows])
-    caption += " A contrast near 4 SD, the least that counts, means a weak stain: look at that type's cells."
+    caption += " A contrast of 4 SD or less means a weak stain: look at that type's cells."
     return Table("Cells by type", caption, headings, rows)
 
 
@@ -140,7 +144,7 @@ def _map(
 
 
 def _regions(cells: "pd.DataFrame", qc: dict[str, Any]) -> Table:
-    types = list(qc.get("types", {}).get("counts", ()))
+    types = _counted(qc, "types")
     members = {name: cells["region"] == name for name in qc["regions"]["counts"]}
     rows = [
         [name, int(inside.sum()), *(int((cells["cell_type"][inside] == each).sum()) for each in types)]
@@ -161,7 +165,7 @@ def _labels(cells: "pd.DataFrame", qc: dict[str, Any]) -> Iterator[Table]:
     caption = "Points that hit no nucleus, disagree with each other or have no class are left out."
     yield Table("Labels", caption, list(headings.values()), [[qc["labels"][key] for key in headings]])
     if "types" in qc and qc["labels"]["cells"]:
-        types = list(qc["types"]["counts"])
+        types = _counted(qc, "types")
         rows: list[list[Any]] = [
             [str(name), *(int((typed == each).sum()) for each in types)]
             for name, typed in cells.groupby("labelled_type")["cell_type"]
