@@ -13,10 +13,11 @@ from neuroplex.geometry import Array
 from neuroplex.rna.neighbours import Neighbours
 
 # The curve 1 / (1 + a d^2b) for a minimum distance of 0.3, which is Seurat's.
-_A, _B = np.float32(0.9922), np.float32(1.1122)
+_A, _B = 0.9922, 1.1122
 _NEGATIVE_SAMPLES = 5
 _MAX_STEP = np.float32(4)
 _START_WIDTH = 10.0
+_DROPPED_BITS = 16
 
 
 def fuzzy_graph(neighbours: Neighbours) -> Any:
@@ -40,46 +41,43 @@ def umap_layout(graph: Any, start: Array, *, seed: int) -> Array:
     points: Array = _START_WIDTH * (start - start.min(axis=0)) / np.maximum(np.ptp(start, axis=0), 1e-12)
     points = (points + rng.normal(0, 1e-4, (len(points), 2))).astype(np.float32)
     epochs = 500 if len(points) <= 10_000 else 200
-    edges = graph.tocoo()
+    edges, forces = graph.tocoo(), _forces()
     rate = (edges.data / edges.data.max()).astype(np.float32)
-    heads, tails = edges.row.astype(np.int32), edges.col.astype(np.int32)
+    heads, tails = edges.row.astype(np.uint32), edges.col.astype(np.uint32)
     for epoch in range(epochs):
-        _descend(
-            points, heads, tails, rate, epoch, np.float32(1 - epoch / epochs), rng.integers(2**63, dtype=np.uint64)
-        )
+        due = np.flatnonzero(np.floor((epoch + 1) * rate) > np.floor(epoch * rate))
+        pace, state = np.float32(1 - epoch / epochs), rng.integers(2**63, dtype=np.uint64)
+        _descend(points, heads.take(due), tails.take(due), *forces, pace, state)
     return points
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def _descend(points, heads, tails, rate, epoch, pace, state):  # type: ignore[no-untyped-def]
-    """One epoch: an edge pulls its ends together at its rate, and random cells push its head away."""
-    one, two = np.float32(1), np.float32(2)
+def _forces() -> tuple[Array, Array]:
+    """Pull and push per unit of distance, by the leading bits of its square. Powers would take most of the time."""
+    bits = (2 * np.arange(1 << 31 - _DROPPED_BITS, dtype=np.uint32) + 1) << _DROPPED_BITS - 1
+    squared = np.minimum(bits, np.float32(1e30).view(np.uint32)).view(np.float32).astype(float)
+    curve = _A * squared**_B
+    pull, push = 2 * _B * curve / (squared * (1 + curve)), 2 * _B / ((0.001 + squared) * (1 + curve))
+    return pull.astype(np.float32), push.astype(np.float32)
+
+
+@numba.njit(nogil=True, cache=True)
+def _descend(points, heads, tails, pull, push, pace, state):  # type: ignore[no-untyped-def]
+    """One epoch: each edge pulls its ends together, and random cells push its head away."""
     for edge in range(len(heads)):
-        if int((epoch + 1) * rate[edge]) == int(epoch * rate[edge]):
-            continue
         head, tail = heads[edge], tails[edge]
         x, y = points[head, 0], points[head, 1]
-        dx, dy = x - points[tail, 0], y - points[tail, 1]
-        squared = dx * dx + dy * dy
-        if squared > 0:
-            curve = _A * squared**_B
-            pull = two * _B * curve / (squared * (one + curve))
-            dx, dy = pace * _clipped(pull * dx), pace * _clipped(pull * dy)
-            x, y = x - dx, y - dy
-            points[tail, 0] += dx
-            points[tail, 1] += dy
-        push_x = push_y = np.float32(0)
+        dx, dy = _step(pull, x - points[tail, 0], y - points[tail, 1])
+        points[tail, 0] += pace * dx
+        points[tail, 1] += pace * dy
         for _ in range(_NEGATIVE_SAMPLES):
             state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
             other = (state >> np.uint64(32)) * np.uint64(len(points)) >> np.uint64(32)
-            if other != np.uint64(head):
-                dx, dy = x - points[other, 0], y - points[other, 1]
-                squared = dx * dx + dy * dy
-                push = two * _B / ((np.float32(0.001) + squared) * (one + _A * squared**_B))
-                push_x, push_y = push_x + _clipped(push * dx), push_y + _clipped(push * dy)
-        points[head, 0], points[head, 1] = x + pace * push_x, y + pace * push_y
+            away_x, away_y = _step(push, x - points[other, 0], y - points[other, 1])
+            dx, dy = dx - away_x, dy - away_y
+        points[head, 0], points[head, 1] = x - pace * dx, y - pace * dy
 
 
 @numba.njit(inline="always")
-def _clipped(step):  # type: ignore[no-untyped-def]
-    return min(max(step, -_MAX_STEP), _MAX_STEP)
+def _step(forces, dx, dy):  # type: ignore[no-untyped-def]
+    force = forces[np.float32(dx * dx + dy * dy).view(np.uint32) >> _DROPPED_BITS]
+    return min(max(force * dx, -_MAX_STEP), _MAX_STEP), min(max(force * dy, -_MAX_STEP), _MAX_STEP)
