@@ -1,14 +1,12 @@
 """Assemble the stages' figures and tables into one page that needs no other file."""
 
 import importlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import jinja2
-
 from neuroplex.report.blocks import Block, Figure, Picture, Table
+from neuroplex.report.templates import render
 from neuroplex.results import Results, StageFolder
 from neuroplex.tasks import TaskMap, in_turn
 
@@ -30,11 +28,6 @@ def render_page(
     places: list[tuple[str, StageFolder, Sequence[str]]] = [("Cohort", results, study_stages)]
     places += [(section.id, section, section_stages) for section in results.sections]
     cohort, *sections = run(lambda place: _part(*place), places, "Drawing")
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    templates.filters["shown"] = _shown
-    templates.tests["figure"] = lambda block: isinstance(block, Figure)
     skipped: dict[tuple[str, str], list[str]] = {}
     attention: dict[str, list[str]] = {advice: [] for advice in manifest["advice"]}
     for part in (*sections, cohort):
@@ -42,7 +35,8 @@ def render_page(
             attention.setdefault(warning, []).append(part.title)
         for stage_and_reason in part.qc["skipped"].items():
             skipped.setdefault(stage_and_reason, []).append(part.title)
-    return templates.get_template("page.html").render(
+    return render(
+        "page.html",
         manifest=manifest,
         summary=_summary(manifest, sections),
         cohort=cohort,
@@ -93,11 +87,3 @@ def _summary(manifest: dict[str, Any], sections: list[_Part]) -> Table:
         )
     headings = ["Section", "Donor", "Status", "Tissue, mm²", "Cells", "Alignment error, µm"]
     return Table("Sections", "The alignment error is the median in the section's worst cycle.", headings, rows)
-
-
-def _shown(value: object) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "–"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}" if abs(value) < 1 else f"{value:.3g}"
-    return f"{value:,}" if isinstance(value, int) else str(value)

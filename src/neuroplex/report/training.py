@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from neuroplex.report.blocks import Block, Figure, Table
-from neuroplex.report.page import _shown
+from neuroplex.report.templates import render
 from neuroplex.report.training_charts import calibration_chart, confusion_chart, curve_charts
 
 Record = dict[str, Any]
@@ -19,10 +18,8 @@ _NETWORKS = {"compact": "A compact residual network", "resnet18": "A ResNet-18, 
 
 
 def render_training_page(record: Record) -> str:
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    templates.filters["shown"] = _shown
-    templates.tests["figure"] = lambda block: isinstance(block, Figure)
-    return templates.get_template("training.html").render(
+    return render(
+        "training.html",
         record=record,
         headline=headline(record),
         attention=[*record["warnings"], *cautions(record)],
