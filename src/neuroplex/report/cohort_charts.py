@@ -40,7 +40,8 @@ def umap_chart(points: Array, groups: pd.Series, types: Sequence[str], label: st
     axes.scatter(
         points[shown, 0], points[shown, 1], s=np.clip(12_000 / len(shown), 0.6, 14), c=shown_colours, linewidths=0
     )
-    axes.set_axis_off()
+    axes.set(xticks=(), yticks=())
+    axes.spines[:].set_color(_NO_TYPE)
     if 0 < len(names) <= _MAX_LEGEND:
         handles = [axes.plot([], [], "o", color=colours[name], markersize=5)[0] for name in names]
         labels = [plain(name[:24]) for name in names]

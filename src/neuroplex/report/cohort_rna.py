@@ -60,7 +60,7 @@ def rna_blocks(results: Results, summary: dict[str, Any]) -> Iterator[Block]:
 def _agreement(table: pd.DataFrame, types: list[str]) -> Table:
     table = table.set_index("cell_type").loc[charts.in_order(table["cell_type"], types)]
     rows = [
-        [name, int(cells), int(judged), None if np.isnan(share) else f"{share:.0%}", other]
+        [name, int(cells), int(judged), None if np.isnan(share) else f"{share:.1%}", other]
         for name, cells, judged, share, other in table.itertuples()
     ]
     caption = (
