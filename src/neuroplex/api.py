@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from neuroplex.pipeline.check import StudyCheck, check_study
 from neuroplex.pipeline.run import RunOutcome, run_study
+from neuroplex.pipeline.trained_types import check_model
 from neuroplex.pipeline.workers import Watcher
 from neuroplex.results import Results
 from neuroplex.study import load_study
@@ -76,7 +77,9 @@ def _results_folder(study: AnyPath, out: AnyPath | None) -> Path:
 def check(study: AnyPath) -> StudyCheck:
     """Open every file's header, and review the panel and the design."""
     loaded = load_study(Path(study))
-    return check_study(loaded, loaded.sections)
+    found = check_study(loaded, loaded.sections)
+    check_model(loaded, found.channels)
+    return found
 
 
 def init(folder: AnyPath) -> Path:

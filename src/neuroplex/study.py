@@ -27,7 +27,7 @@ _FIXED_COLUMNS = frozenset(
     {"cell_id", "profile_id", "label", "x_um", "y_um", "area_um2", "cell_area_um2", "section", "donor", "state"}
     | {"cell_type", "cell_type_probability", "region", "layer"}
     | {"plaque_distance_um", "tangle_distance_um", "caa_distance_um", "saturated_channels", "lipofuscin_granules"}
-    | {"n_nuclei", "n_transcripts", "n_genes", "n_controls"}
+    | {"n_nuclei", "n_transcripts", "n_genes", "n_controls", "all_regions", "labelled_type"}
 )
 
 

@@ -16,6 +16,10 @@ WEIGHTS = {"kernel": np.arange(600, dtype=np.float32).reshape(20, 30).T, "count"
 CORTEX = ["DAPI", "Iba1", "NRGN", "GFAP", "4G8", "CNPase", "MAP2", "blank"]
 
 
+def check_panel(study):
+    trained_types.check_model(study, {"s": study.channels})
+
+
 def study_of(folder, markers):
     sections = [{"id": "s01", "images": ["scan.tif"]}]
     return Study(folder=folder, cycles=[{"markers": markers}], sections=sections, types={"model": "m.safetensors"})
@@ -44,9 +48,9 @@ def test_a_model_reads_back(path, header):
 
 
 def test_a_panel_is_matched_by_marker_and_refused_if_it_lacks_one(path):
-    trained_types.check_model(study_of(path.parent, ["map-2", "AIF1", "CNP", "Hoechst 33342", "gfap"]))
+    check_panel(study_of(path.parent, ["map-2", "AIF1", "CNP", "Hoechst 33342", "gfap"]))
     with pytest.raises(InputError, match=r"m\.safetensors was trained on .* the panel lacks CNPase, Iba1"):
-        trained_types.check_model(study_of(path.parent, ["DAPI", "MAP2", "GFAP", "TMEM119"]))
+        check_panel(study_of(path.parent, ["DAPI", "MAP2", "GFAP", "TMEM119"]))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +67,7 @@ def test_a_panel_is_matched_by_marker_and_refused_if_it_lacks_one(path):
 def test_an_unusable_file_is_refused_by_name(path, header, spoil, message):
     path.write_bytes(spoil(path.read_bytes(), header))
     with pytest.raises(InputError, match=rf"m\.safetensors.*{message}"):
-        trained_types.check_model(study_of(path.parent, CORTEX))
+        check_panel(study_of(path.parent, CORTEX))
 
 
 def test_a_changed_weight_is_noticed(path):
@@ -75,7 +79,7 @@ def test_a_changed_weight_is_noticed(path):
 def test_a_missing_extra_names_the_command(path, monkeypatch):
     monkeypatch.setattr(trained_types, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r'needs torch.*pip install "\.\[deep\]"'):
-        trained_types.check_model(study_of(path.parent, CORTEX))
+        check_panel(study_of(path.parent, CORTEX))
 
 
 def test_checking_a_model_imports_no_torch(path):
@@ -85,7 +89,7 @@ from neuroplex.errors import InputError
 from neuroplex.pipeline.trained_types import check_model
 from neuroplex.study import Study
 with contextlib.suppress(InputError):
-    check_model(Study(folder={str(path.parent)!r}, types={{"model": "m.safetensors"}}))
+    check_model(Study(folder={str(path.parent)!r}, types={{"model": "m.safetensors"}}), {{}})
 print("torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -107,7 +107,7 @@ def test_a_trained_model_replaces_the_markers(folder, monkeypatch):
         return ["OPC", "neuron"], np.column_stack([first, 1 - first])
 
     monkeypatch.setattr("neuroplex.pipeline.trained_types.predict_types", predict_types)
-    monkeypatch.setattr("neuroplex.pipeline.trained_types.check_model", lambda *_: None)
+    monkeypatch.setattr("neuroplex.pipeline.run.check_model", lambda *_: None)
     (folder / "model.safetensors").write_bytes(b"weights")
     section = run(write_study(folder, tables='[types]\nmodel = "model.safetensors"'))
     assert section.cells()["cell_type"][:4].tolist() == ["unknown", "unknown", "OPC", "unknown"]

@@ -141,9 +141,8 @@ def test_sections_with_other_panels_or_no_bundle_share_the_file_and_workers_chan
 
 def test_a_setting_chooses_other_regions_and_changing_it_redoes_only_the_cohort(tmp_path):
     write_bundle(tmp_path / "b", TISSUE)
-    write_shapes(
-        tmp_path / "r.geojson", [("Layer II/III", shapely.box(0, 0, 400, 200)), ("WM", shapely.box(0, 200, 400, 400))]
-    )
+    regions = [("Layer II/III", shapely.box(0, 0, 400, 200)), ("WM", shapely.box(0, 200, 400, 400))]
+    write_shapes(tmp_path / "r.geojson", [*regions, ("Plaque-rich", shapely.box(0, 100, 200, 300))])
     keys = {"xenium": "b", "regions": "r.geojson"}
     obs = run(write_study(tmp_path, keys)).cells().obs
     assert obs["kept"].equals(obs["y_um"] < 200 * PIXEL_UM)
@@ -153,7 +152,7 @@ def test_a_setting_chooses_other_regions_and_changing_it_redoes_only_the_cohort(
     assert outcome.results.cells().obs["kept"].equals(~obs["kept"])
 
     (failure,) = api.run(write_study(tmp_path, keys, extra='[cohort]\nregions = ["CA1"]'), until="cohort").failures
-    assert "Choose from Layer II/III, WM" in failure.message
+    assert "Choose from Layer II/III, Plaque-rich, WM" in failure.message
 
 
 def test_a_study_without_xenium_gets_protein_and_none_of_the_slow_imports(tmp_path):

@@ -144,7 +144,9 @@ class _FieldFitter:
         total = 1e-6 * sparse.eye_array(rows * columns)
         for order_y, order_x, weight in ((2, 0, 1), (0, 2, 1), (1, 1, 2), (1, 0, 1e-3), (0, 1, 1e-3)):
             along_y, along_x = np.diff(np.eye(rows), order_y, axis=0), np.diff(np.eye(columns), order_x, axis=0)
-            total = total + weight * sparse.kron(along_y.T @ along_y, along_x.T @ along_x, format="coo")
+            total = total + weight * sparse.kron(
+                *(sparse.csr_array(each.T @ each) for each in (along_y, along_x)), format="coo"
+            )
         lower = sparse.tril(total, format="coo")
         banded = np.zeros(self.band_shape)
         banded[lower.row - lower.col, lower.col] = lower.data

@@ -65,24 +65,33 @@ def _in_regions(study: Study, table: pd.DataFrame, warnings: list[str]) -> pd.Se
     if wanted == ["all"]:
         return inside
     regions = table.get("region", pd.Series(None, table.index, object)).astype(object)
-    found = sorted(regions.dropna().unique())
+    # `region` is the smallest outline around a cell, which may be a field drawn inside the grey matter.
+    around = (
+        table.get("all_regions", regions)
+        .astype(object)
+        .fillna(regions)
+        .map(lambda names: names.split("; "), na_action="ignore")
+        .explode()
+    )
+    found = sorted(around.dropna().unique())
     if unknown := [name for name in wanted or () if not named_regions(found, [name])]:
         raise InputError(
             f"`regions` in [cohort] names {unknown[0]!r}, which no cell lies in. "
             f"Choose from {', '.join(found) or 'the `regions` that you give each section'}."
         )
     for section, own in regions.groupby(table["section"], sort=False):
-        names = own.dropna().unique()
+        holders = around.loc[own.index]
+        names = holders.dropna().unique()
         if not len(names):
             warnings += (
                 [f"Section {section} has no regions, so none of its cells is left out by region."] if found else []
             )
         elif wanted:
-            inside[own.index] = own.isin(named_regions(names, wanted))
+            inside[own.index] = holders.isin(named_regions(names, wanted)).groupby(level=0).any()
         elif grey := grey_regions(names):
-            inside[own.index] = own.isin(grey)
+            inside[own.index] = holders.isin(grey).groupby(level=0).any() & ~own.isin(white_regions(names))
         else:
-            inside[own.index] = ~own.isin(white_regions(names))
+            inside[own.index] = ~holders.isin(white_regions(names)).groupby(level=0).any()
             warnings.append(
                 f"No region of section {section} is named as grey matter, so all but white matter and meninges is "
                 "kept. `regions` in [cohort] chooses others."

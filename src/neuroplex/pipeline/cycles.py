@@ -59,7 +59,7 @@ def _shading(job: SectionJob, number: int, tiles: Raster, stitching: Stitching) 
     indices = range(header.n_channels)
     if not study.image.correct_illumination:
         return [ShadingFit(None, "turned off in the study file") for _ in indices]
-    cycle = study.cycles[number - 1] if job.section.images else None
+    cycle = study.cycles[number - 1] if any(job.section.images) else None
     if cycle and (cycle.flat_field or cycle.dark_field):
         flat, dark = (
             read_field(study.path(name), header) if name else [None] * len(indices)

@@ -128,7 +128,7 @@ def _qc(job: SectionJob, frame: Frame, later: list[AlignedCycle], quality: Quali
         entry: dict[str, Any] = {"cycle": number, "scanned": number in stitched, "alignment_error_um": None}
         if number in stitched:
             entry |= stitching_qc(stitched[number])
-            warnings += stitching_warnings(stitched[number])
+            warnings += stitching_warnings(stitched[number]) if any(job.section.images) else []  # else Xenium's own
         else:
             warnings.append(f"Cycle {number} was missed, so its channels are missing.")
         if number in aligned:

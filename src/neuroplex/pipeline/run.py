@@ -28,6 +28,7 @@ from neuroplex.pipeline.stage import (
     make_and_replace,
     remove,
 )
+from neuroplex.pipeline.trained_types import check_model
 from neuroplex.pipeline.workers import Watcher, worker_threads
 from neuroplex.results import FORMAT_VERSION, Results, write_bytes, write_json
 from neuroplex.study import Section, Study, load_study
@@ -62,6 +63,8 @@ def run_study(
     study_stages = [name for name in wanted if name in STUDY_STAGES and section_id is None]
     sections = _chosen_sections(study, section_id)
     check = check_study(study, sections)
+    if "types" in wanted:  # `train` stops earlier, and may be making the model's replacement
+        check_model(study, check.channels)
     results = Results(folder.absolute())
     new = [section.id for section in sections if results.section(section.id).record(SECTION_STAGES[0]) is None]
     needed_bytes = sum(check.disk_needed_bytes[section] for section in new)

@@ -8,7 +8,6 @@ from typing import Any
 from neuroplex.deep.recipes import RECIPES, Recipe
 from neuroplex.errors import InputError
 from neuroplex.io.model_file import ModelChannel
-from neuroplex.pipeline.annotations import check_annotations
 from neuroplex.pipeline.check import StudyCheck, check_study
 from neuroplex.pipeline.model_channels import named_channels
 from neuroplex.pipeline.run import Failure, RunOutcome, run_study
@@ -60,8 +59,6 @@ def train_study(
     check = check_study(study, sections)
     for scan in (scan for scans in check.scans.values() for scan in scans.values()):
         scan.close()
-    for section in sections:
-        check_annotations(study, section)
     chosen = named_channels(check.channels[sections[0].id], channels) if channels else None
 
     ran = run_study(study_path, folder, until="cells", section_id=None, workers=workers, watcher=watcher)

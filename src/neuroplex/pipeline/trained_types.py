@@ -28,17 +28,15 @@ def require_deep(what: str, network: str) -> None:
             )
 
 
-def check_model(study: Study, channels: Mapping[str, Sequence[Channel]] | None = None) -> None:
+def check_model(study: Study, channels: Mapping[str, Sequence[Channel]]) -> None:
     """Raise `InputError` if the study names a model that cannot type it. Only the file's header is read.
 
-    `channels` are each section's, by its id. Without them, sections that only a Xenium bundle describes go unchecked.
+    `channels` are each section's, by its id.
     """
     if study.types.model is None:
         return
     path = study.path(study.types.model)
     header = read_header(path)
-    if channels is None:
-        channels = {section.id: study.channels for section in study.sections if any(section.images)}
     for section_id, panel in channels.items():
         _check_panel(path, header, panel, "the panel" if panel == study.channels else f"section {section_id}")
     require_deep(f"The model {path}", header.network)

@@ -108,11 +108,19 @@ def _counts(cells: "pd.DataFrame", types: dict[str, Any]) -> Table:
             for each in types["markers"]
             if each["cell_type"] == name
         ]
-        basis, probability = ", ".join(markers), cells["cell_type_probability"][cells["cell_type"] == name].median()
+        basis, probabilities = ", ".join(markers), cells["cell_type_probability"][cells["cell_type"] == name].dropna()
         if name in types["without_marker"]:
             basis = "no marker: long nuclei alone" if name == "vascular" else "no marker: such cells are unknown"
         share = None if count is None else 100 * count / len(cells)
-        rows.append([name, count, share, None if name == UNKNOWN else float(probability), basis])
+        rows.append(
+            [
+                name,
+                count,
+                share,
+                None if name == UNKNOWN or probabilities.empty else float(probabilities.median()),
+                basis,
+            ]
+        )
     caption = (
         f"Unknown cells have no type with a probability of {types['min_probability']:g}; {types['not_measured']:,} of "
         f"them could not be measured. The {types['to_label']['count']} cells most worth labelling are QuPath points in "
