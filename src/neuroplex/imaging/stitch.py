@@ -34,7 +34,7 @@ def stitch(tiles: Raster, positions_xy: Array, *, channels: Sequence[int] = (0,)
     """Find where each of `tiles` (tile, channel, y, x) lies, given stage positions in any unit and orientation.
 
     Each overlap is matched on the first of `channels` that shows evidence. Tiles with no match take their place from
-    the stage. Where no two tiles match or touch, the stage's axes stay unknown and the layout is only fit for a picture.
+    the stage. Where no two tiles match or touch, its axes stay unknown and the layout is only fit for a picture.
     """
     shape = tiles.shape[-2], tiles.shape[-1]
     if len(positions_xy) == 1:

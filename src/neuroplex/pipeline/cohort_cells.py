@@ -66,13 +66,8 @@ def _in_regions(study: Study, table: pd.DataFrame, warnings: list[str]) -> pd.Se
         return inside
     regions = table.get("region", pd.Series(None, table.index, object)).astype(object)
     # `region` is the smallest outline around a cell, which may be a field drawn inside the grey matter.
-    around = (
-        table.get("all_regions", regions)
-        .astype(object)
-        .fillna(regions)
-        .map(lambda names: names.split("; "), na_action="ignore")
-        .explode()
-    )
+    joined = table.get("all_regions", regions).astype(object)
+    around = joined.where(joined.notna(), regions).map(lambda names: names.split("; "), na_action="ignore").explode()
     found = sorted(around.dropna().unique())
     if unknown := [name for name in wanted or () if not named_regions(found, [name])]:
         raise InputError(
