@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from neuroplex.geometry import Array
 from neuroplex.report.blocks import Picture
 from neuroplex.report.charts import chart, plain
+from neuroplex.report.colours import TYPE_COLOURS
 
 MASK_COLOURS = {"drawn": "000000", "nucleus": "0072B2", "5 µm": "009E73", "50%": "56B4E9", "100%": "CC79A7"}
 OWN_COLOUR, OTHER_COLOUR = "D55E00", "999999"
-_TYPE_COLOURS = ("#0072B2", "#009E73", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9")
 _NO_TYPE = "#C8C8C8"
 _MAX_POINTS = 60_000
 _MAX_LEGEND = 20
@@ -31,7 +32,7 @@ def umap_chart(points: Array, groups: pd.Series, types: Sequence[str], label: st
     many = colormaps["tab10" if len(names) <= 10 else "tab20"]
     colours = {name: many(index % many.N) for index, name in enumerate(names)}
     if not by_section:
-        colours |= dict(zip(types, _TYPE_COLOURS, strict=False)) | {"unknown": _NO_TYPE}  # type: ignore[arg-type]
+        colours |= {name: to_rgba(f"#{colour}") for name, colour in TYPE_COLOURS.items()}
     # In random order, so that no group is drawn over the others.
     shown = np.random.default_rng(0).permutation(len(points))[:_MAX_POINTS]
     figure = Figure((4, 4.4), layout="constrained")
@@ -89,9 +90,7 @@ def rna_protein_chart(table: pd.DataFrame) -> Picture:
             n_rows, columns, number + 1, ylim=(0, 100), yticks=() if number % columns else (0, 50, 100)
         )
         spread = (own["median"] - own["lower_quartile"], own["upper_quartile"] - own["median"])
-        axes.errorbar(
-            range(len(own)), own["median"], spread, fmt="o-", color=_TYPE_COLOURS[0], markersize=3, linewidth=1
-        )
+        axes.errorbar(range(len(own)), own["median"], spread, fmt="o-", color="#0072B2", markersize=3, linewidth=1)
         axes.set_xticks(range(len(own)), own["transcripts"])
         axes.tick_params(labelsize=8)
         spearman = own["spearman"].iloc[0]

@@ -1,7 +1,6 @@
 """The report's part on a section's cell types, regions and labels."""
 
-from collections.abc import Iterable, Iterator
-from itertools import cycle
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import cv2
@@ -11,24 +10,15 @@ from neuroplex.geometry import Array, Box, px_from_um
 from neuroplex.markers import CELL_TYPES, UNKNOWN
 from neuroplex.report.blocks import Block, Figure, Picture, Table
 from neuroplex.report.cells import FIELD_SIDE_PX, typical_fields
+from neuroplex.report.colours import TYPE_COLOURS, class_colours
 from neuroplex.report.pictures import encode, rgb, stretch, view, with_scale_bar
 from neuroplex.results import SectionResults
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TYPE_COLOURS: dict[str, str] = dict(
-    zip((*CELL_TYPES, UNKNOWN), ("2ECC71", "FF5A36", "FFD91A", "E05CFF", "29C5FF", "A0A0A0"), strict=True)
-)
-_OTHER_COLOURS = ("F4A6C8", "5B7FFF", "FF9F1C", "9AE6D0", "B5895A", "C8E66E", "B39DFF", "FFFFFF")
 _NUCLEAR_COLOUR = "3040B0"
 _MAP_SIDE_PX = 720
-
-
-def class_colours(names: Iterable[str]) -> dict[str, str]:
-    """Six hex digits for each name. Our cell types always have the same."""
-    others = cycle(_OTHER_COLOURS)
-    return {name: _TYPE_COLOURS.get(name) or next(others) for name in names}
 
 
 def blocks(section: SectionResults) -> Iterator[Block]:
@@ -74,7 +64,7 @@ def _fields(section: SectionResults, cells: "pd.DataFrame", qc: dict[str, Any]) 
     for channel in sorted(qc["channels"], key=lambda channel: -stained.get(channel["name"], 0)):
         if channel["role"] in (*CELL_TYPES, "nuclear"):
             shown.setdefault(channel["role"], channel["name"])
-    tints = [_TYPE_COLOURS.get(role, _NUCLEAR_COLOUR) for role in shown] or ["FFFFFF"]
+    tints = [TYPE_COLOURS.get(role, _NUCLEAR_COLOUR) for role in shown] or ["FFFFFF"]
     channels = [index_of[name] for name in shown.values()] or [0]
 
     centres_px = px_from_um(cells[["x_um", "y_um"]].to_numpy(float), image.pixel_size_um)
