@@ -1,5 +1,5 @@
 """The stages in the order in which they run. Each is the `STAGE` of the module of its name, imported when reached."""
 
-SECTION_STAGES = ("image", "xenium", "cells", "types")
+SECTION_STAGES = ("image", "xenium", "cells", "types", "pathology", "glia")
 STUDY_STAGES = ("cohort", "report")
 STAGES = SECTION_STAGES + STUDY_STAGES
