@@ -21,6 +21,10 @@ TRANSFORMS = "transforms.json"
 QC = "qc.json"
 CELLS = "cells.parquet"
 CELL_MASKS = f"{IMAGE}/labels/cells"
+LESIONS = "lesions.parquet"
+LESION_LABELS = f"{IMAGE}/labels/lesions"
+GLIA = "glia.parquet"
+GLIA_LABELS = {"astrocyte": f"{IMAGE}/labels/astrocytes", "microglia": f"{IMAGE}/labels/microglia"}
 TRANSCRIPTS = "transcripts.parquet"
 COHORT_CELLS = "cohort/cells.h5ad"
 RECORD = "record.json"
@@ -112,6 +116,25 @@ class SectionResults(StageFolder):
         import pandas as pd
 
         return pd.read_parquet(self.folder / CELLS)
+
+    def lesions(self) -> "pd.DataFrame":
+        """Plaques, tangles and vessels, a row each."""
+        import pandas as pd
+
+        return pd.read_parquet(self.folder / LESIONS)
+
+    def lesion_labels(self) -> Pyramid:
+        return Pyramid.open(self.folder / LESION_LABELS)
+
+    def glia(self) -> "pd.DataFrame":
+        """Astrocyte and microglia profiles, a row each."""
+        import pandas as pd
+
+        return pd.read_parquet(self.folder / GLIA)
+
+    def glia_labels(self, kind: str) -> Pyramid:
+        """The profiles of one kind, `astrocyte` or `microglia`."""
+        return Pyramid.open(self.folder / GLIA_LABELS[kind])
 
     def transcripts(self, **options: Any) -> "pd.DataFrame":
         """Xenium's transcripts in the image's frame. `columns` and `filters` are as for `pandas.read_parquet`."""

@@ -21,6 +21,16 @@ class CellSettings(Table):
     rim_um: float = Field(default=2.0, ge=0, le=20)
 
 
+class PathologySettings(Table):
+    distance: Literal["edge", "centre"] = "edge"
+    min_plaque_area_um2: float = Field(default=50.0, ge=0, le=100_000)
+
+
+class GliaSettings(Table):
+    background_radius_um: float = Field(default=33.0, ge=1, le=1000)
+    include_layer_1: bool = False
+
+
 class XeniumSettings(Table):
     mask: Literal["auto", "bundle", "cell", "nucleus"] = "auto"
     expansion_um: float | None = Field(default=None, ge=0, le=100)

@@ -16,7 +16,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Valida
 from neuroplex.errors import InputError
 from neuroplex.key_errors import describe_errors, describe_key, strings_in
 from neuroplex.markers import Role, known_marker, spelling_key
-from neuroplex.settings import CellSettings, CohortSettings, ImageSettings, Table, XeniumSettings
+from neuroplex.settings import (
+    CellSettings,
+    CohortSettings,
+    GliaSettings,
+    ImageSettings,
+    PathologySettings,
+    Table,
+    XeniumSettings,
+)
 from neuroplex.tables import read_donors, read_panel, read_text
 
 FILL_IN = "FILL IN"  # marks what a drafted study file leaves to the user
@@ -89,6 +97,7 @@ class Section(Table):
     labels: Annotations = []
     boxes: Annotations = []
     outlines: Annotations = []
+    corrections: Annotations = []
 
     @model_validator(mode="before")
     @classmethod
@@ -134,6 +143,8 @@ class Study(Table):
     xenium: XeniumSettings = XeniumSettings()
     cells: CellSettings = CellSettings()
     types: TypeSettings = TypeSettings()
+    pathology: PathologySettings = PathologySettings()
+    glia: GliaSettings = GliaSettings()
     cohort: CohortSettings = CohortSettings()
 
     @cached_property

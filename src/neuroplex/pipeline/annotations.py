@@ -42,7 +42,7 @@ def check_annotations(study: Study, section: Section) -> None:
         _read_regions(study, section, file)
     for file in section.labels:
         _read_labels(study, section, file)
-    for file in (*section.boxes, *section.outlines):
+    for file in (*section.boxes, *section.outlines, *section.corrections):
         _read(study, section, file)
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Setting = TypeVar("Setting")
 
 _MODEL_KEY = "`model` in [types]"
+_ANNOTATION_KEYS = ("regions", "labels", "boxes", "outlines", "corrections")
 
 
 @dataclass(frozen=True)
@@ -136,9 +137,7 @@ def _named_files(study: Study, sections: Sequence[Section]) -> list[tuple[str, P
     for section in sections:
         own = [(key, getattr(section, key)) for key in ("xenium", "xenium_alignment", "nuclei")]
         own += [("landmarks", name) for name in section.landmarks]
-        own += [
-            (key, each.path) for key in ("regions", "labels", "boxes", "outlines") for each in getattr(section, key)
-        ]
+        own += [(key, each.path) for key in _ANNOTATION_KEYS for each in getattr(section, key)]
         named += [(f"`{key}` of section {section.id}", name) for key, name in own]
     return [(key, study.path(name)) for key, name in named if name]
 
@@ -158,7 +157,7 @@ def _unfit_files(study: Study, section: Section, scans: dict[int, Scan]) -> Iter
         partial(read_keypoints, study.path(name)) for name in section.landmarks if name
     ]
     openers += [partial(open_label_image, study.path(section.nuclei))] if section.nuclei else []
-    if section.regions or section.labels or section.boxes or section.outlines:
+    if any(getattr(section, key) for key in _ANNOTATION_KEYS):
         from neuroplex.pipeline.annotations import check_annotations  # slow to import
 
         openers.append(partial(check_annotations, study, section))

@@ -42,7 +42,7 @@ def _parts(results: StageFolder, stages: Sequence[str], name: str) -> list[Path]
 
 
 def _join_cells(parts: list[Path], joined_path: Path) -> None:
-    """The first part has a row for every cell; later ones add columns by `cell_id`."""
+    """The first part has a row for every cell; later ones add or replace columns by `cell_id`."""
     if not parts:
         joined_path.unlink(missing_ok=True)
         return
@@ -54,7 +54,11 @@ def _join_cells(parts: list[Path], joined_path: Path) -> None:
     for other in others:
         rows = other.take(pc.index_in(table["cell_id"], value_set=other["cell_id"].cast(table["cell_id"].type)))
         for name in other.column_names:
-            if name != "cell_id":
+            if name == "cell_id":
+                continue
+            if name in table.column_names:
+                table = table.set_column(table.column_names.index(name), name, rows[name])
+            else:
                 table = table.append_column(name, rows[name])
     written = pa.BufferOutputStream()
     pq.write_table(table.replace_schema_metadata(), written)
