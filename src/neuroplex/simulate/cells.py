@@ -3,9 +3,12 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from neuroplex.geometry import Array
+from neuroplex.simulate.arterioles import arterioles_in
+from neuroplex.simulate.glia import REACTIVE_SUBTYPE, glial_state
 from neuroplex.simulate.shapes import blob, heading
 from neuroplex.simulate.tissue import Patch
 from neuroplex.simulate.vessels import vessels_in
@@ -45,6 +48,7 @@ class Cell(NamedTuple):
     angle: float  # of the nucleus's long axis
     nucleus_um: Array  # its outline, (points, 2)
     seed: int  # for all else about the cell
+    state: str = ""  # of an astrocyte or a microglial cell
 
 
 class _Candidate(NamedTuple):
@@ -67,9 +71,7 @@ def cells_in(patch: Patch) -> list[Cell]:
     own = _candidates(patch)
     if not own:
         return []
-    around = [
-        Patch(patch.tissue, patch.row + down, patch.column + right) for down in (-1, 0, 1) for right in (-1, 0, 1)
-    ]
+    around = patch.around()
     rivals = [candidate for neighbour in around for candidate in _candidates(neighbour)]
     discs = np.array([(*rival.centre_um, rival.room_um, rival.rank) for rival in rivals])
     # Vessels rank above all cells but their own.
@@ -82,9 +84,21 @@ def cells_in(patch: Patch) -> list[Cell]:
         for one in own
     ]
     rng = patch.generator("nuclei")
-    return [
+    cells = [
         _cell(rng, one) for one, free in zip(own, stays, strict=True) if free and (one.host is None or stays[one.host])
     ]
+    # Cells give way to arterioles last, so that the others are the same with them and without.
+    walls = [vessel.inside(-3)[0].astype(np.float32) for n in around for vessel in arterioles_in(n)]
+    return [
+        _with_state(patch, cell)
+        for cell in cells
+        if all(cv2.pointPolygonTest(wall, cell.centre_um.tolist(), False) < 0 for wall in walls)
+    ]
+
+
+def _with_state(patch: Patch, cell: Cell) -> Cell:
+    state = glial_state(patch, cell.subtype, cell.centre_um, cell.seed)
+    return cell._replace(state=state, subtype=REACTIVE_SUBTYPE[cell.cell_type] if state == "reactive" else cell.subtype)
 
 
 def _cell(rng: np.random.Generator, candidate: _Candidate) -> Cell:

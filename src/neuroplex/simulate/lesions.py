@@ -1,32 +1,19 @@
 """Amyloid plaques and neurofibrillary tangles."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from neuroplex.geometry import Array
+from neuroplex.simulate.arterioles import arterioles_in
 from neuroplex.simulate.cells import cells_in
+from neuroplex.simulate.plaques import Lesion, scatter_plaques
 from neuroplex.simulate.shapes import Shape, blob, heading, wander
 from neuroplex.simulate.tissue import Patch
 
 
-class Lesion(NamedTuple):
-    kind: str
-    subtype: str
-    centre_um: Array
-    outline_um: Array  # (points, 2)
-    seed: int
-
-
 def lesions_in(patch: Patch) -> list[Lesion]:
     rng = patch.generator("lesions")
-    lesions = []
-    for centre_um in patch.scatter(rng, grey_per_mm2=45 * patch.tissue.pathology, white_per_mm2=0):
-        outline_um = blob(rng, centre_um, rng.uniform(9, 24), roughness=0.14)[0]
-        subtype = str(rng.choice(["diffuse", "compact", "neuritic"]))
-        if patch.tissue.depth(outline_um).min() > 0:
-            lesions.append(Lesion("plaque", subtype, centre_um, outline_um, int(rng.integers(2**62))))
+    lesions = scatter_plaques(patch, rng)
     for cell in cells_in(patch):
         if cell.subtype == "excitatory" and rng.random() < 0.1 * patch.tissue.pathology:
             # A flame that rises from beside the nucleus into the apical dendrite.
@@ -34,6 +21,12 @@ def lesions_in(patch: Patch) -> list[Lesion]:
             outline_um = blob(rng, centre_um, cell.radius_um, aspect=2.4, angle=np.pi / 2, bend=rng.uniform(-0.4, 0.4))
             lesions.append(Lesion("tangle", "flame", centre_um, outline_um[0], int(rng.integers(2**62))))
     return lesions
+
+
+def all_lesions_in(patch: Patch) -> list[Lesion]:
+    """Amyloid angiopathy too, which is drawn with its vessels."""
+    laden = [vessel for vessel in arterioles_in(patch) if vessel.has_amyloid]
+    return lesions_in(patch) + [Lesion("caa", one.place, one.centre_um, one.outline_um, one.seed) for one in laden]
 
 
 def lesion_shapes(lesion: Lesion) -> Iterator[Shape]:

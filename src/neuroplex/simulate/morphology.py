@@ -7,6 +7,7 @@ import numpy as np
 
 from neuroplex.geometry import Array
 from neuroplex.simulate.cells import SOMA_PER_NUCLEUS, Cell
+from neuroplex.simulate.glia import FACTORS, LEVELS, STATES
 from neuroplex.simulate.shapes import Shape, blob, branch, dots, heading, wander
 
 _DAPI = {"neuron": 0.5, "astrocyte": 0.65, "microglia": 1.05, "oligodendrocyte": 1.2, "vascular": 0.9}
@@ -23,9 +24,10 @@ _EXPRESSION = {
     "endothelial": {"CD31": 0.8},
 }
 # The level over the nucleus, relative to the cytoplasm. Small soluble proteins enter it.
-_OVER_NUCLEUS = {"NRGN": 0.8, "PVALB": 0.9, "IBA1": 0.75, "CD31": 0.7}
+_OVER_NUCLEUS = {"NRGN": 0.8, "PVALB": 0.9, "IBA1": 0.75, "CD31": 0.7, "ALDH1L1": 0.7, "GS": 0.7, "HuC/D": 0.8}
 # The level in processes, relative to the soma.
 _IN_PROCESSES = {"NRGN": 0.4, "GAD1/2": 0.3, "PVALB": 0.5, "APOE": 0.3, "CD74": 0.6, "TMEM119": 1.3}
+_IN_PROCESSES |= {"HuC/D": 0.1, "ALDH1L1": 0.7, "GS": 0.6, "YKL-40": 0.5, "TSPO": 0.6, "CD68": 0.5, "FTL": 0.7}
 
 
 class _Processes(NamedTuple):
@@ -34,7 +36,7 @@ class _Processes(NamedTuple):
     level: float
 
 
-def cell_shapes(cell: Cell) -> Iterator[Shape]:
+def cell_shapes(cell: Cell, *, reactive_glia: bool = False) -> Iterator[Shape]:
     rng = np.random.default_rng(cell.seed)
     yield from _nucleus(rng, cell)
     soma_um, processes = _BODIES[cell.cell_type](rng, cell)
@@ -42,15 +44,36 @@ def cell_shapes(cell: Cell) -> Iterator[Shape]:
     vigour = rng.lognormal(0, 0.22)
     for marker, typical in _EXPRESSION[cell.subtype].items():
         level = typical * vigour * rng.lognormal(0, 0.2)
-        yield Shape(marker, "body", soma_um, level)
-        yield Shape(marker, "body", cell.nucleus_um[None], level * _OVER_NUCLEUS.get(marker, 0.3), on_top=True)
-        for paths_um, width_um, share in processes:
-            yield Shape(marker, "fibres", paths_um, level * share * _IN_PROCESSES.get(marker, 1), width_um)
+        if reactive_glia and marker in FACTORS:
+            level *= FACTORS[marker][STATES.index(cell.state)]
+        yield from _stained(cell, soma_um, processes, marker, level)
     if rng.random() < (0.55 if cell.cell_type == "neuron" else 0.06):
         pole_um = cell.centre_um + 1.3 * cell.radius_um * heading(rng.uniform(0, np.pi))
         for _ in range(2):
             granules_um = pole_um + rng.normal(0, 0.27 * cell.radius_um, (rng.integers(2, 9), 2))
             yield Shape("lipofuscin", "fibres", dots(granules_um), rng.lognormal(-0.2, 0.35), rng.uniform(0.9, 1.4))
+
+
+def glia_panel_shapes(cell: Cell) -> Iterator[Shape]:
+    """The same body, in the markers that only the glia panel has."""
+    levels = {marker: each[STATES.index(cell.state)] for marker, each in LEVELS.get(cell.cell_type, {}).items()}
+    if cell.cell_type == "neuron":
+        levels = {"HuC/D": 1.0}
+    if not levels:
+        return
+    rng = np.random.default_rng(cell.seed)
+    list(_nucleus(rng, cell))  # the body comes next in the cell's stream
+    soma_um, processes = _BODIES[cell.cell_type](rng, cell)
+    vigour = rng.lognormal(0, 0.22) ** 0.5
+    for marker, typical in levels.items():
+        yield from _stained(cell, soma_um, processes, marker, typical * vigour * rng.lognormal(0, 0.2))
+
+
+def _stained(cell: Cell, soma_um: Array, processes: list[_Processes], marker: str, level: float) -> Iterator[Shape]:
+    yield Shape(marker, "body", soma_um, level)
+    yield Shape(marker, "body", cell.nucleus_um[None], level * _OVER_NUCLEUS.get(marker, 0.3), on_top=True)
+    for paths_um, width_um, share in processes:
+        yield Shape(marker, "fibres", paths_um, level * share * _IN_PROCESSES.get(marker, 1), width_um)
 
 
 def _nucleus(rng: np.random.Generator, cell: Cell) -> Iterator[Shape]:

@@ -8,7 +8,7 @@ from neuroplex.simulate.defects import CarryOver, Defect
 from neuroplex.simulate.microscope import Microscope
 from neuroplex.simulate.motion import Motion, Placement, place, usual_motion
 from neuroplex.simulate.seeds import generator
-from neuroplex.simulate.stains import ANTIBODIES, Staining
+from neuroplex.simulate.stains import ANTIBODIES, SAME_STAIN, Staining
 from neuroplex.simulate.tissue import Tissue
 
 Panel = tuple[tuple[str, ...], ...]
@@ -20,6 +20,20 @@ CORTEX_PANEL: Panel = (
     ("DAPI", "CD74", "PVALB", "TMEM119", "4G8"),
     ("DAPI", "APOE", "PHF", "Aβ1-40"),
     ("DAPI", "CD31"),
+)
+# The sixteen markers of the study of glial states, with GFAP in all eight cycles. The order is our own.
+GLIA_PANEL: Panel = tuple(
+    ("DAPI", "GFAP", *markers)
+    for markers in (
+        ("TSPO", "MHC2"),
+        ("TMEM119", "CD68"),
+        ("EAAT2", "YKL-40"),
+        ("ALDH1L1", "IBA1"),
+        ("EAAT1", "VIM"),
+        ("FTL", "GS"),
+        ("HuC/D",),
+        ("Aβ", "PHF1"),
+    )
 )
 
 
@@ -37,9 +51,11 @@ class SectionPlan:
     motions: Mapping[int, Motion] = field(default_factory=dict)  # by cycle; the others move as a slide usually does
     defects: tuple[Defect, ...] = ()
     carry_over: tuple[CarryOver, ...] = ()
+    arterioles: bool = False  # in the cortex and the meninges; with pathology, many have amyloid in their walls
+    reactive_glia: bool = False  # glia near plaques turn reactive
 
     def __post_init__(self) -> None:
-        if unknown := {marker for markers in self.panel for marker in markers} - ANTIBODIES.keys():
+        if unknown := {marker for markers in self.panel for marker in markers} - {*ANTIBODIES, *SAME_STAIN}:
             raise ValueError(f"Cannot simulate {', '.join(sorted(unknown))}; choose from {', '.join(ANTIBODIES)}.")
         if not set(self.motions) <= set(self.cycles[1:]):
             raise ValueError(f"Only cycles 2 to {len(self.panel)} can move, not {sorted(self.motions)}.")
@@ -58,7 +74,7 @@ class SectionPlan:
     @property
     def tissue(self) -> Tissue:
         width_um, height_um = (self.microscope.nominal_corners_um[-1] + self.microscope.tile_um).tolist()
-        return Tissue(self.seed, width_um, height_um, self.pathology)
+        return Tissue(self.seed, width_um, height_um, self.pathology, self.arterioles, self.reactive_glia)
 
     def motion(self, cycle: int) -> Motion:
         return Motion() if cycle == 1 else self.motions.get(cycle, usual_motion(self.seed, cycle))

@@ -19,10 +19,10 @@ from neuroplex.tasks import TaskMap, in_turn
 # Plausible for these antibodies, with no species twice in a cycle.
 _HOSTS = {
     "chicken": ("MAP2", "GFAP"),
-    "rabbit": ("NRGN", "GAD1/2", "TMEM119", "PHF", "CD31"),
-    "mouse": ("CNP", "4G8", "Aβ1-40"),
-    "goat": ("IBA1", "APOE"),
-    "guinea pig": ("PVALB",),
+    "rabbit": ("NRGN", "GAD1/2", "TMEM119", "PHF", "CD31", "TSPO", "ALDH1L1", "EAAT1", "FTL", "Aβ"),
+    "mouse": ("CNP", "4G8", "Aβ1-40", "MHC2", "CD68", "VIM", "GS", "HuC/D", "PHF1"),
+    "goat": ("IBA1", "APOE", "YKL-40"),
+    "guinea pig": ("PVALB", "EAAT2"),
     "rat": ("CD74",),
 }
 

@@ -1,6 +1,7 @@
 """The light that stained tissue gives off, for any window at any pixel size."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -10,9 +11,11 @@ import cv2
 import numpy as np
 
 from neuroplex.geometry import Array, Box, um_from_px
+from neuroplex.simulate.arterioles import arteriole_shapes, arterioles_in
 from neuroplex.simulate.cells import cells_in
+from neuroplex.simulate.glia import GLIA_PANEL_ONLY
 from neuroplex.simulate.lesions import lesion_shapes, lesions_in
-from neuroplex.simulate.morphology import cell_shapes
+from neuroplex.simulate.morphology import cell_shapes, glia_panel_shapes
 from neuroplex.simulate.neuropil import neuropil_shapes
 from neuroplex.simulate.seeds import generator, smooth_noise
 from neuroplex.simulate.shapes import Part, Shape, draw
@@ -20,6 +23,7 @@ from neuroplex.simulate.tissue import Patch, Tissue, patches_near, whiteness
 from neuroplex.simulate.vessels import vessel_shapes, vessels_in
 
 _HAZE_UM = 1.5
+_MENINGES_UM = 0.5  # from this far above the surface
 _OPTICAL_BLUR_UM = 0.33
 
 
@@ -46,7 +50,20 @@ ANTIBODIES = {
     "PHF": _Antibody(5000, 0.1),
     "Aβ1-40": _Antibody(2500, 0.14),
     "CD31": _Antibody(2200, 0.35),
+    "ALDH1L1": _Antibody(2400, 0.4, 0.1, 0.05),
+    "EAAT1": _Antibody(2000, 0.35, 0.2, 0.05),
+    "EAAT2": _Antibody(2400, 0.3, 0.25, 0.04),
+    "GS": _Antibody(2400, 0.35, 0.1, 0.05),
+    "TSPO": _Antibody(1500, 0.5),
+    "VIM": _Antibody(2500, 0.3),
+    "YKL-40": _Antibody(1800, 0.45),
+    "CD68": _Antibody(1800, 0.4),
+    "FTL": _Antibody(2000, 0.4),
+    "MHC2": _Antibody(1800, 0.45),
+    "HuC/D": _Antibody(2600, 0.3),
 }
+# The glia panel's names for stains that the cortex panel has too.
+SAME_STAIN = {"Aβ": "4G8", "PHF1": "PHF"}
 
 
 @dataclass(frozen=True)
@@ -70,12 +87,14 @@ class View:
         x_um = um_from_px(np.arange(self._box.left, self._box.right), pixel_size_um)
         y_um = um_from_px(np.arange(self._box.top, self._box.bottom), pixel_size_um)
         self._corners_um = np.array([(x_um[0], y_um[0]), (x_um[-1], y_um[-1])])
-        self._patches = [_shapes_in(patch) for patch in patches_near(tissue, self._corners_um)]
+        self._patches = patches_near(tissue, self._corners_um)
 
         below_um = tissue.below_pia_um(x_um, np.zeros(1)).astype(np.float32) + y_um.astype(np.float32)[:, None]
         self._inside = np.clip(below_um / 1.5, 0, 1)
+        if tissue.arterioles and below_um.min() < 1.5:
+            self._inside = np.maximum(self._inside, self._drawn("meninges", "body"))
         self._white = whiteness(below_um / tissue.cortex_um)
-        self._glia_limitans = np.clip(1 - below_um / 14, 0, 1)
+        self._glia_limitans = np.clip(1 - below_um / 14, 0, 1) * (below_um > -_MENINGES_UM)
         self._open = 1 - 0.4 * self._blurred(self._drawn("shadow", "body"), 0.5)
         medium = self._noise("medium", 4)
         self._in_plane = np.clip(0.7 + 0.25 * medium, 0.2, 1)  # fibres dip in and out of focus
@@ -85,11 +104,12 @@ class View:
 
     def light(self, marker: str, cycle: int = 1) -> Array:
         """All that a marker's channel shows."""
+        marker = SAME_STAIN.get(marker, marker)
         return self._seen(self._bound(marker, cycle) + self._background(marker))
 
     def signal(self, marker: str) -> Array:
         """Only what is specifically bound to a marker."""
-        return self._seen(self._bound(marker, 1))
+        return self._seen(self._bound(SAME_STAIN.get(marker, marker), 1))
 
     def _bound(self, marker: str, cycle: int) -> Array:
         antibody = ANTIBODIES[marker]
@@ -137,26 +157,31 @@ class View:
     def _drawn(self, stain: str, part: Part) -> Array:
         low_um, high_um = self._corners_um
         visible: list[Shape] = []
-        for patch in self._patches:
+        for patch in (_shapes_in(each, stain in GLIA_PANEL_ONLY) for each in self._patches):
             if (stain, part) in patch:
                 shapes, lows_um, highs_um = patch[stain, part]
                 visible += [shapes[i] for i in np.flatnonzero(((lows_um < high_um) & (highs_um > low_um)).all(axis=1))]
         return draw(visible, self._box, self._pixel_size_um)
 
 
-@lru_cache(maxsize=96)
-def _shapes_in(patch: Patch) -> dict[tuple[str, Part], tuple[list[Shape], Array, Array]]:
-    """A patch's shapes by stain and part, with the low and high corners of each."""
+@lru_cache(maxsize=192)
+def _shapes_in(patch: Patch, glia_panel: bool) -> dict[tuple[str, Part], tuple[list[Shape], Array, Array]]:
+    """A patch's shapes by stain and part, with the low and high corners of each. The glia panel's are made apart."""
     groups = defaultdict(list)
-    for shape in chain(
-        neuropil_shapes(patch),
-        *map(cell_shapes, cells_in(patch)),
-        *map(vessel_shapes, vessels_in(patch)),
-        *map(lesion_shapes, lesions_in(patch)),
-    ):
+    for shape in chain(*map(glia_panel_shapes, cells_in(patch))) if glia_panel else _common_shapes(patch):
         if len(shape.paths_um):
             groups[shape.stain, shape.part].append(shape)
     return {key: (shapes, *_bounds_um(shapes)) for key, shapes in groups.items()}
+
+
+def _common_shapes(patch: Patch) -> Iterator[Shape]:
+    return chain(
+        neuropil_shapes(patch),
+        *(cell_shapes(cell, reactive_glia=patch.tissue.reactive_glia) for cell in cells_in(patch)),
+        *map(vessel_shapes, vessels_in(patch)),
+        *map(lesion_shapes, lesions_in(patch)),
+        *map(arteriole_shapes, arterioles_in(patch)),
+    )
 
 
 def _bounds_um(shapes: list[Shape]) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from neuroplex.simulate.seeds import generator
 
 PATCH_UM = 200.0
 _REACH_UM = 100.0  # no object extends further than this beyond its patch
+_LAYER_ENDS = {"I": 0.09, "II": 0.17, "III": 0.48, "IV": 0.57, "V": 0.76, "VI": 1.0}
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Tissue:
     width_um: float
     height_um: float
     pathology: float = 0.0  # 0 for a control, 1 for typical Alzheimer's disease
+    arterioles: bool = False
+    reactive_glia: bool = False
 
     def below_pia_um(self, x_um: Array, y_um: Array) -> Array:
         """Distance down from the surface, negative on the glass. The arguments are broadcast."""
@@ -45,6 +48,12 @@ class Tissue:
         return self.below_pia_um(points_um[..., 0], points_um[..., 1]) / self.cortex_um
 
 
+def layer_at(depth: Array) -> Array:
+    """The cortical layer at each relative depth; empty in white matter."""
+    names: Array = np.array([*_LAYER_ENDS, ""])[np.searchsorted(list(_LAYER_ENDS.values()), depth, side="right")]
+    return names
+
+
 def whiteness(depth: Array) -> Array:
     """0 in grey matter and 1 in white, with a gradual border."""
     white: Array = np.clip((depth - 0.94) / 0.12, 0, 1)
@@ -60,6 +69,10 @@ class Patch(NamedTuple):
 
     def generator(self, name: str) -> np.random.Generator:
         return generator(self.tissue.seed, name, self.row, self.column)
+
+    def around(self) -> list["Patch"]:
+        """This patch and its eight neighbours."""
+        return [Patch(self.tissue, self.row + down, self.column + right) for down in (-1, 0, 1) for right in (-1, 0, 1)]
 
     def scatter(self, rng: np.random.Generator, *, grey_per_mm2: float, white_per_mm2: float) -> Array:
         """Random points in this patch's tissue."""

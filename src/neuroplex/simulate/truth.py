@@ -6,10 +6,12 @@ image by a shift alone, which is any cycle-1 tile's place in the results less it
 `cells.csv` has a row for each nucleus whose centre cycle 1 scanned:
 
 - `cell_id`, `cell_type`, `subtype`, `x_um`, `y_um`, `nucleus_area_um2`
-- `region` (grey or white) and `depth` (0 at the surface, 1 where white matter begins)
+- `state` (homeostatic, intermediate or reactive) for astrocytes and microglia
+- `region` (grey or white), `depth` (0 at the surface, 1 where white matter begins) and `layer` (I to VI, by depth)
 - for each cycle N, whether the centre was `scanned_cN`, `lost_cN`, `folded_cN` or `blurred_cN`
 
-`lesions.csv` has `lesion_id`, `kind`, `subtype`, `x_um`, `y_um` and `area_um2`, likewise.
+`lesions.csv` has `lesion_id`, `kind` (plaque, tangle or caa), `subtype`, `x_um`, `y_um` and `area_um2`, likewise.
+The area of a vessel with CAA includes its lumen.
 
 `planted.json` has the section's `seed`, `pathology`, `staining`, `microscope`, `defects` and `carry_over`, and a list
 of `cycles`, each with:
@@ -32,10 +34,10 @@ import pandas as pd
 from neuroplex.geometry import Array
 from neuroplex.simulate.cells import cells_in
 from neuroplex.simulate.defects import DefectKind
-from neuroplex.simulate.lesions import lesions_in
+from neuroplex.simulate.lesions import all_lesions_in
 from neuroplex.simulate.plan import SectionPlan
 from neuroplex.simulate.shapes import area_um2
-from neuroplex.simulate.tissue import Patch, patches_near
+from neuroplex.simulate.tissue import Patch, layer_at, patches_near
 
 
 def write_truth(folder: Path, plan: SectionPlan) -> None:
@@ -48,14 +50,15 @@ def write_truth(folder: Path, plan: SectionPlan) -> None:
 
 def true_cells(plan: SectionPlan) -> pd.DataFrame:
     rows = [
-        (cell.cell_type, cell.subtype, *cell.centre_um, area_um2(cell.nucleus_um))
+        (cell.cell_type, cell.subtype, *cell.centre_um, area_um2(cell.nucleus_um), cell.state)
         for patch in _patches(plan)
         for cell in cells_in(patch)
     ]
-    cells = _table(plan, rows, "cell_id", ["cell_type", "subtype", "x_um", "y_um", "nucleus_area_um2"])
+    cells = _table(plan, rows, "cell_id", ["cell_type", "subtype", "x_um", "y_um", "nucleus_area_um2", "state"])
     points_um = cells[["x_um", "y_um"]].to_numpy(float)
     depth = plan.tissue.depth(points_um)
     cells["region"], cells["depth"] = np.where(depth < 1, "grey", "white"), depth
+    cells["layer"] = layer_at(depth)
     for cycle in plan.cycles:
         cells[f"scanned_c{cycle}"] = _scanned(plan, cycle, points_um)
         for kind in get_args(DefectKind):
@@ -68,7 +71,7 @@ def true_lesions(plan: SectionPlan) -> pd.DataFrame:
     rows = [
         (lesion.kind, lesion.subtype, *lesion.centre_um, area_um2(lesion.outline_um))
         for patch in _patches(plan)
-        for lesion in lesions_in(patch)
+        for lesion in all_lesions_in(patch)
     ]
     return _table(plan, rows, "lesion_id", ["kind", "subtype", "x_um", "y_um", "area_um2"])
 
