@@ -160,6 +160,15 @@ class SectionResults(StageFolder):
         return self.stage_folder("xenium") / "views.npz"
 
     @property
+    def layers_path(self) -> Path:
+        """The drawn regions in µm, and what was estimated."""
+        return self.stage_folder("pathology") / "layers.json"
+
+    @property
+    def layer_maps_path(self) -> Path:
+        return self.stage_folder("pathology") / "layers.npz"
+
+    @property
     def quality_maps_path(self) -> Path:
         return self.stage_folder("image") / "quality.npz"
 

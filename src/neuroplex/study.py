@@ -33,7 +33,7 @@ MIN_PIXEL_UM, MAX_PIXEL_UM = 0.01, 50.0
 # The columns of the result tables that are not channels.
 _FIXED_COLUMNS = frozenset(
     {"cell_id", "profile_id", "label", "x_um", "y_um", "area_um2", "cell_area_um2", "section", "donor", "state"}
-    | {"cell_type", "cell_type_probability", "region", "layer"}
+    | {"cell_type", "cell_type_probability", "region", "layer", "depth", "region_estimated", "layer_estimated"}
     | {"plaque_distance_um", "tangle_distance_um", "caa_distance_um", "saturated_channels", "lipofuscin_granules"}
     | {"n_nuclei", "n_transcripts", "n_genes", "n_controls", "all_regions", "labelled_type"}
 )
@@ -96,6 +96,7 @@ class Section(Table):
     regions: Annotations = []
     labels: Annotations = []
     boxes: Annotations = []
+    blind_keys: str = "blind-keys"
     outlines: Annotations = []
     corrections: Annotations = []
 

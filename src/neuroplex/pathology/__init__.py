@@ -1,0 +1,1 @@
+"""Plaques, tangles, vessels and cortical layers."""
