@@ -1,0 +1,103 @@
+"""Give each soma the processes that lead to it, and keep those that lead to none."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+
+from neuroplex.cells.glia.somata import Seeds
+from neuroplex.cells.glia.stain import Signal, disc
+from neuroplex.cells.working_grid import WORKING_PIXEL_UM
+from neuroplex.geometry import Array
+
+REACH_UM = 80.0  # along a process
+STUMP_UM = 4.0
+_SOMA_BEYOND_SEED_UM = 4.0
+_THICKEST_PROCESS_UM = 1.5  # radius
+# A process dips in and out of focus. A faint stretch and a gap count as this many times their length.
+_FAINT_COST, _GAP_COST = 2.0, 6.0
+_THINNEST_SHEET_UM = 2.5  # radius
+_SMALLEST_PIECE_PX = 6
+_STEPS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
+
+
+class Arbors(NamedTuple):
+    labels: Array  # int32: the seeds' numbers, then those of the pieces that reach no seed
+    soma: Array  # true in cell bodies
+    core: Array  # true in cell bodies and the stumps of their processes
+    nucleus: Array  # as in `Seeds`
+    has_soma: Array  # by label
+
+
+def grow_arbors(signal: Signal, seeds: Seeds, *, with_sheets: bool) -> Arbors:
+    """A stained pixel goes to the seed that is nearest along the stain.
+
+    Microglia may spread into sheets. A sheet of an astrocyte marker is the glia limitans or a scar, and no one cell's.
+    """
+    stained = _without_specks((signal.stained | signal.faint | (seeds.labels > 0)) & signal.measured)
+    if not with_sheets:
+        stained &= ~_sheets(signal.stained, seeds.labels > 0)
+    passable = stained | ((cv2.dilate(stained.view(np.uint8), disc(0.5)) > 0) & (signal.height > 0))
+    passable[[0, -1]] = passable[:, [0, -1]] = False  # so that no step leaves the window
+    n_networks, networks = cv2.connectedComponents(passable.view(np.uint8))
+    places = np.flatnonzero(passable)
+    network, seed = networks.ravel()[places], seeds.labels.ravel()[places]
+    seeded = np.bincount(network[seed > 0], minlength=n_networks)[network] > 0
+
+    labels = np.zeros(stained.shape, np.int32)
+    loose = ~seeded & stained.ravel()[places]
+    labels.ravel()[places[loose]] = len(seeds.nucleus) + network[loose]
+    places, seed = places[seeded], seed[seeded]
+    owner, distance_um = _nearest_seed(places, seed, stained, signal.stained)
+    labels.ravel()[places] = owner
+
+    near, kept = np.zeros(stained.shape, bool), np.zeros(stained.shape, np.uint8)
+    near.ravel()[places] = distance_um <= _SOMA_BEYOND_SEED_UM
+    kept.ravel()[places] = owner > 0
+    # Cytoplasm often stands a little off its nucleus.
+    seeded_px = (seeds.labels > 0) & passable
+    soma = (cv2.morphologyEx(kept, cv2.MORPH_OPEN, disc(_THICKEST_PROCESS_UM)).view(bool) & near) | seeded_px
+    core = np.zeros_like(soma)
+    core.ravel()[places] = (owner > 0) & (distance_um <= _SOMA_BEYOND_SEED_UM + STUMP_UM)
+    core &= cv2.dilate(soma.view(np.uint8), disc(STUMP_UM)).view(bool)
+    count = len(seeds.nucleus) + n_networks
+    return Arbors(labels, soma, core, np.pad(seeds.nucleus, (0, n_networks)), np.arange(count) < len(seeds.nucleus))
+
+
+def _sheets(stained: Array, seeded: Array) -> Array:
+    """Thick stain, and its fringe, that is too far from any seed to be a cell body."""
+    middles = cv2.erode(stained.view(np.uint8), disc(_THINNEST_SHEET_UM))
+    middles[cv2.dilate(seeded.view(np.uint8), np.ones((41, 41), np.uint8)) > 0] = 0
+    return cv2.dilate(middles, np.ones((17, 17), np.uint8)) > 0
+
+
+def _without_specks(stained: Array) -> Array:
+    _, pieces = cv2.connectedComponents(stained.view(np.uint8))
+    places = np.flatnonzero(stained)
+    piece = pieces.ravel()[places]
+    stained.ravel()[places] = np.bincount(piece)[piece] >= _SMALLEST_PIECE_PX
+    return stained
+
+
+def _nearest_seed(places: Array, seed: Array, stained: Array, clear: Array) -> tuple[Array, Array]:
+    """For flat pixel indices: the seed that owns each, or 0, and how far it is along the stain."""
+    if not len(places):
+        return seed, np.zeros(0)
+    node = np.full(stained.size, -1, np.int32)
+    node[places] = np.arange(len(places))
+    beside = node[places[:, None] + np.array(_STEPS) @ (stained.shape[1], 1)]
+    linked, solid = beside >= 0, stained.ravel()[places]
+    effort = np.select([clear.ravel()[places] | (seed > 0), solid], [1.0, _FAINT_COST], _GAP_COST)
+    cost = effort[:, None] * (WORKING_PIXEL_UM * np.hypot(*np.transpose(_STEPS)))
+    starts = np.r_[0, np.cumsum(linked.sum(axis=1))].astype(np.int32)
+    graph = csr_array((cost[linked], beside[linked], starts), shape=(len(places),) * 2)
+    distance_um, before, source = dijkstra(
+        graph, indices=np.flatnonzero(seed), min_only=True, limit=REACH_UM, return_predecessors=True
+    )
+    # Of the gaps, only the pixels that a path crosses become part of a cell.
+    kept = solid & (source >= 0)
+    for _ in range(3):
+        kept[before[kept & (before >= 0)]] = True
+    return np.where(kept, seed[source.clip(0)], 0), distance_um
