@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from neuroplex.pipeline.check import StudyCheck, check_study
 from neuroplex.pipeline.run import RunOutcome, run_study
@@ -13,9 +13,22 @@ from neuroplex.results import Results
 from neuroplex.study import load_study
 
 if TYPE_CHECKING:
+    from neuroplex.pipeline.blind import BlindOutcome
     from neuroplex.pipeline.train import TrainOutcome
 
-__all__ = ["Results", "RunOutcome", "StudyCheck", "Watcher", "check", "demo", "init", "load_results", "run", "train"]
+__all__ = [
+    "Results",
+    "RunOutcome",
+    "StudyCheck",
+    "Watcher",
+    "blind",
+    "check",
+    "demo",
+    "init",
+    "load_results",
+    "run",
+    "train",
+]
 
 AnyPath = str | PathLike[str]
 
@@ -70,6 +83,35 @@ def train(
     )
 
 
+def blind(
+    study: AnyPath,
+    *,
+    out: AnyPath,
+    results: AnyPath | None = None,
+    channels: Sequence[str] | None = None,
+    per_layer: int = 2,
+    side_um: float = 500.0,
+    workers: int | None = None,
+    watcher: Watcher | None = None,
+) -> "BlindOutcome":
+    """Write crops of each layer under random codes into the new folder `out`, and their key beside the study file.
+
+    The study is first run as far as `types`, into `results`, where that is not up to date.
+    """
+    from neuroplex.pipeline.blind import blind_study
+
+    return blind_study(
+        Path(study),
+        Path(out),
+        _results_folder(study, results),
+        channels=channels,
+        per_layer=per_layer,
+        side_um=side_um,
+        workers=workers,
+        watcher=watcher or Watcher(),
+    )
+
+
 def _results_folder(study: AnyPath, out: AnyPath | None) -> Path:
     return Path(study).parent / "results" if out is None else Path(out)
 
@@ -89,11 +131,17 @@ def init(folder: AnyPath) -> Path:
     return draft_study(Path(folder))
 
 
-def demo(folder: AnyPath = "demo", *, workers: int | None = None, watcher: Watcher | None = None) -> RunOutcome:
-    """Simulate a small cohort with known truth, and run it."""
+def demo(
+    folder: AnyPath = "demo",
+    *,
+    panel: str = "cortex",
+    workers: int | None = None,
+    watcher: Watcher | None = None,
+) -> RunOutcome:
+    """Simulate a small cohort with known truth, and run it. The `glia` panel has eight cycles of glial markers."""
     from neuroplex.pipeline.demo import prepare_demo
 
-    study = prepare_demo(Path(folder), workers=workers, watcher=watcher or Watcher())
+    study = prepare_demo(Path(folder), panel=cast("Any", panel), workers=workers, watcher=watcher or Watcher())
     return run(study, workers=workers, watcher=watcher)
 
 

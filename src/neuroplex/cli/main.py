@@ -40,13 +40,17 @@ def _options(
 
 
 @app.command()
-def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo"), workers: Workers = None) -> None:
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo"),
+    panel: Annotated[str, typer.Option(metavar="NAME", help="cortex (five cycles) or glia (eight).")] = "cortex",
+    workers: Workers = None,
+) -> None:
     """Simulate a small cohort with known truth, and run it."""
     from neuroplex import api
     from neuroplex.cli.progress import progress_bars
 
     with progress_bars() as watcher:
-        outcome = api.demo(folder, workers=workers, watcher=watcher)
+        outcome = api.demo(folder, panel=panel, workers=workers, watcher=watcher)
     _finish(outcome)
 
 
@@ -105,13 +109,12 @@ def train(
     from neuroplex import api
     from neuroplex.cli.progress import progress_bars
 
-    names = [name.strip() for name in channels.split(",") if name.strip()]
     with progress_bars() as watcher:
         outcome = api.train(
             study,
             task=task,
             network=network,
-            channels=names,
+            channels=_names(channels),
             epochs=epochs,
             seed=seed,
             out=out,
@@ -120,6 +123,40 @@ def train(
         )
     print(f"{outcome.summary} The report is {outcome.report_path}", file=sys.stderr)
     _close(outcome.failures, str(outcome.model_path))
+
+
+@app.command()
+def blind(
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the crops.")],
+    results: Out = None,
+    channels: Annotated[str, typer.Option(metavar="A,B,...", help="Default: nuclei, glia and lesions.")] = "",
+    per_layer: Annotated[int, typer.Option(metavar="N", help="Crops of each layer of each section.")] = 2,
+    side_um: Annotated[float, typer.Option(metavar="UM", help="The side of a crop.")] = 500.0,
+    workers: Workers = None,
+) -> None:
+    """Write coded crops to annotate without knowing donor or diagnosis, and keep their key apart."""
+    from neuroplex import api
+    from neuroplex.cli.progress import progress_bars
+
+    with progress_bars() as watcher:
+        outcome = api.blind(
+            study,
+            out=out,
+            results=results,
+            channels=_names(channels),
+            per_layer=per_layer,
+            side_um=side_um,
+            workers=workers,
+            watcher=watcher,
+        )
+    print(f"The key is {outcome.key_path}. Back it up, and keep it from whoever draws.")
+    print("Name the VIA project that they send back as `boxes` at the top of the study file.")
+    _close(outcome.failures, f"{outcome.n_crops} crops are in {outcome.folder}")
+
+
+def _names(listed: str) -> list[str]:
+    return [name.strip() for name in listed.split(",") if name.strip()]
 
 
 def _finish(outcome: "RunOutcome") -> None:

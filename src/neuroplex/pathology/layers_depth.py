@@ -41,13 +41,21 @@ def find_depth(grid: Grid, *, grey: Array, white: Array, glass: Array, neurons: 
         return depth
 
     # Both borders lie half a step short of the squares beyond them.
-    above_um, below_um = grid.distance_um(surface) - grid.step_um / 2, to_white_um - grid.step_um / 2
-    thickness_um = above_um + below_um
-    from_surface_um = np.where(glass, -above_um, above_um)
-    between = grey & (-(outwards * _direction(grid, from_surface_um, sigma_um)).sum(axis=0) > _LEAST_COSINE)
+    to_surface_um = (_nearest(surface) - np.indices(grid.shape)) * grid.step_um
+    above_um = np.hypot(*to_surface_um) - grid.step_um / 2
+    thickness_um = above_um + np.maximum(to_white_um - grid.step_um / 2, 0)
+    # Under a closed sulcus or a stretch that was not scanned, the nearest surface lies to one side.
+    between = grey & ((outwards * to_surface_um).sum(axis=0) > _LEAST_COSINE * above_um - 2 * grid.step_um)
     between &= thickness_um < _MOST_THICKNESS_RATIO * np.median(to_white_um[surface])
     depth[between] = np.clip(above_um[between] / thickness_um[between], 0, 1)
     return depth
+
+
+def _nearest(mask: Array) -> Array:
+    """The row and column, (2, y, x), of the nearest true square."""
+    from scipy.ndimage import distance_transform_edt
+
+    return np.asarray(distance_transform_edt(~mask, return_distances=False, return_indices=True))
 
 
 def _direction(grid: Grid, distance_um: Array, sigma_um: float) -> Array:
@@ -59,8 +67,6 @@ def _direction(grid: Grid, distance_um: Array, sigma_um: float) -> Array:
 
 def _pial(grid: Grid, candidates: Array, grey: Array, to_white_um: Array, neurons: Array | None) -> Array:
     """The stretches that are long and have a layer I, which a tear or a block trimmed through the cortex lacks."""
-    from scipy import ndimage
-
     if not candidates.any():
         return candidates
     count, labels = pieces(grid.distance_um(candidates) < 3 * grid.step_um)
@@ -69,9 +75,8 @@ def _pial(grid: Grid, candidates: Array, grey: Array, to_white_um: Array, neuron
     thickness_um = np.bincount(labels.ravel(), to_white_um.ravel(), count) / np.maximum(squares, 1)
     clear = squares * grid.step_um > _LEAST_SURFACE_LENGTH * thickness_um
     if neurons is not None and (known := grey & ~np.isnan(neurons)).any():
-        distance, nearest = ndimage.distance_transform_edt(~candidates, return_indices=True)
-        stretch = labels[*nearest]
-        rim = known & ((distance - 0.5) * grid.step_um < _RIM_DEPTH * thickness_um[stretch])
+        stretch = labels[*_nearest(candidates)]
+        rim = known & (grid.distance_um(candidates) - grid.step_um / 2 < _RIM_DEPTH * thickness_um[stretch])
         expected = np.bincount(stretch[rim], minlength=count) * neurons[known].mean()
         clear &= (expected >= 3) & (np.bincount(stretch[rim], neurons[rim], count) < 0.45 * expected)
     return np.asarray(clear[labels] & candidates)

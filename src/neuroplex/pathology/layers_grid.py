@@ -85,8 +85,8 @@ def find_glass(grid: Grid, nuclei_um: Array, glows: list[Array], scanned: Array)
     _, dark = max((_darkness(glow, beyond_nuclei, among_nuclei) for glow in glows), key=lambda found: found[0])
     if dark is None:
         return np.asarray(void)
-    count, labels = pieces(dark & beyond_nuclei)
-    large = np.bincount(labels.ravel(), minlength=count) * grid.step_um**2 > radius_um**2
+    count, labels = pieces(dark & scanned)
+    large = np.bincount(labels[beyond_nuclei], minlength=count) * grid.step_um**2 > radius_um**2 / 4
     return np.asarray(large[labels] & (labels > 0))
 
 

@@ -58,6 +58,7 @@ def check_study(study: Study, sections: Sequence[Section]) -> StudyCheck:
         *batch_advice(study),
         *_reuse_advice(sections, headers),
         *(f"Section {id_}: {note}" for id_, bundle in bundles.items() for note in bundle.advice),
+        *_checked_boxes(study, sections),
         *dict.fromkeys(note for cycles in headers.values() for header in cycles.values() for note in header.notes),
     ]
     inputs = [path for cycles in headers.values() for each in cycles.values() for path in (each.path, *each.files)]
@@ -169,6 +170,14 @@ def _unfit_files(study: Study, section: Section, scans: dict[int, Scan]) -> Iter
             opener()
         except InputError as error:
             yield f"Section {section.id}: {error}"
+
+
+def _checked_boxes(study: Study, sections: Sequence[Section]) -> list[str]:
+    if not study.boxes and not any(section.boxes for section in sections):
+        return []
+    from neuroplex.pipeline.boxes_files import check_boxes  # slow to import
+
+    return check_boxes(study, sections)
 
 
 def _donor_problems(study: Study, sections: Sequence[Section]) -> Iterator[str]:

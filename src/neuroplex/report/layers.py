@@ -10,8 +10,10 @@ from neuroplex.report.pictures import composite, encode, outlines, rgb, with_sca
 from neuroplex.results import SectionResults, read_json
 
 SIDE_PX = 640
-_LAYER_COLOURS = dict(zip(LAYERS, ("E69F00", "56B4E9", "009E73", "F0E442", "0072B2", "D55E00"), strict=True))
-_OTHER_COLOURS = ("999999", "CC79A7", "8C6D31", "7B68EE", "66C2A5", "B2DF8A", "FB9A99")
+_LAYER_COLOURS = ("E69F00", "56B4E9", "009E73", "F0E442", "0072B2", "D55E00")
+_COLOURS = {f"layer {name.casefold()}": colour for name, colour in zip(LAYERS, _LAYER_COLOURS, strict=True)}
+_COLOURS |= {"grey matter": "999999", "white matter": "CC79A7"}
+_OTHER_COLOURS = ("8C6D31", "7B68EE", "66C2A5", "B2DF8A", "FB9A99")
 _TINT = 0.25
 
 
@@ -31,7 +33,7 @@ def blocks(section: SectionResults) -> Iterator[Block]:
 
     legend, others = [], 0
     for code, (name, area_mm2) in enumerate(summary["area_mm2"].items()):
-        colour = _LAYER_COLOURS.get(name.removeprefix("layer "))
+        colour = _COLOURS.get(name.casefold())
         if colour is None:
             colour, others = _OTHER_COLOURS[others % len(_OTHER_COLOURS)], others + 1
         inside = parts == code
