@@ -96,7 +96,6 @@ class Section(Table):
     regions: Annotations = []
     labels: Annotations = []
     boxes: Annotations = []
-    blind_keys: str = "blind-keys"
     outlines: Annotations = []
     corrections: Annotations = []
 
@@ -136,6 +135,7 @@ class Study(Table):
     donors: str | None = None
     panel: str | None = None
     boxes: Annotations = []
+    blind_keys: str = "blind-keys"
     cycles: list[Cycle] = []
     sections: list[Section] = []
     roles: dict[str, Role] = {}

@@ -85,9 +85,9 @@ def find_glass(grid: Grid, nuclei_um: Array, glows: list[Array], scanned: Array)
     _, dark = max((_darkness(glow, beyond_nuclei, among_nuclei) for glow in glows), key=lambda found: found[0])
     if dark is None:
         return np.asarray(void)
-    count, labels = pieces(dark & scanned)
+    count, labels = pieces(dark)  # whole, since parts of the glass may have been masked as out of focus
     large = np.bincount(labels[beyond_nuclei], minlength=count) * grid.step_um**2 > radius_um**2 / 4
-    return np.asarray(large[labels] & (labels > 0))
+    return np.asarray(large[labels] & dark & scanned)
 
 
 def _darkness(glow: Array, beyond_nuclei: Array, among_nuclei: Array) -> tuple[float, Array | None]:

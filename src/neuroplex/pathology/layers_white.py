@@ -9,7 +9,7 @@ from neuroplex.pathology.layers_grid import Grid, pieces
 
 FEWEST_NEURONS = 40
 _LEAST_NEURON_SHARE = 0.1  # of the cells in grey matter; fewer means a marker of some neurons only, or a failed stain
-_NEURONS_AVERAGED = 25
+_NEURONS_AVERAGED = 20
 # White matter against grey, as assumed while looking for it.
 _NEURON_RATIO, _GLIA_RATIO = 0.15, 2.0
 # What a piece must then show.

@@ -64,7 +64,10 @@ def searched_area(job: SectionJob, kind: Kind) -> shapely.Geometry | None:
         return None
     size_um = job.results.image().pixel_size_um
     crops = [crop for crop in read_keys(job.study).values() if crop.batch in own.batches]
-    boxes = [crop.box for crop in crops if crop.section == job.section.id]
+    if not own.kinds.isdisjoint({"astrocyte", "microglia"}):
+        # Every crop has glia, so one with no box was not looked at.
+        crops = list({crop for crop, _ in own.on_crops})
+    boxes = sorted(crop.box for crop in crops if crop.section == job.section.id)
     return shapely.union_all([shapely.box(*size_um * np.array([b.left, b.top, b.right, b.bottom])) for b in boxes])
 
 

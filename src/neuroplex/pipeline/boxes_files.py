@@ -10,7 +10,7 @@ import shapely
 
 from neuroplex.errors import InputError
 from neuroplex.io.annotations import Annotation, Drawing, read_annotations
-from neuroplex.markers import Role, cell_type_name, known_marker, spelling_key
+from neuroplex.markers import Role, cell_type_name, known_marker
 from neuroplex.pipeline.blind_key import Crop, crop_named, key_folder, read_keys
 from neuroplex.study import Annotation as AnnotationFile
 from neuroplex.study import Channel, Section, Study
@@ -20,19 +20,18 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 ROLES: dict[Kind, Role] = {"astrocyte": "astrocyte", "microglia": "microglia", "plaque": "amyloid", "tangle": "tau"}
 
 _PREFERRED_MARKERS = ("ALDH1L1", "GFAP", "IBA1", "4G8", "PHF")
-_LESION_WORDS: dict[Kind, str] = {"plaque": "plaque|^(?:diffuse|compact|neuritic|cored)$", "tangle": "tangle|^nfts?$"}
+_LESION_NAMES = {"plaque": "plaque|^(?:diffuse|compact|neuritic|(?:dense )?cored?)$", "tangle": r"tangle|\bnfts?\b"}
 _CLASSES = "astrocyte, microglia, plaque or tangle"
 
 
 def kind_named(name: str) -> Kind | None:
     """What a class stands for: `Astro`, `IBA1`, `diffuse plaque` and `NFT` all have a kind."""
-    for part in (name, *re.split(r"[\s:,;]+", name)[::-1]):
-        marker = known_marker(part.removesuffix("+"))
-        for kind in KINDS:
-            if kind in _LESION_WORDS and re.search(_LESION_WORDS[kind], spelling_key(part)) and " " not in part:
-                return kind
-            if cell_type_name(part) == kind or (part == name and marker and marker.role == ROLES[kind]):
-                return kind
+    marker, words = known_marker(name), re.findall(r"[^\W_]+", name.casefold())
+    for kind in KINDS:  # glia first, since `microglia near plaque` is no plaque
+        if kind in map(cell_type_name, words) or (marker and marker.role == ROLES[kind]):
+            return kind
+        if kind in _LESION_NAMES and re.search(_LESION_NAMES[kind], " ".join(words)):
+            return kind
     return None
 
 
