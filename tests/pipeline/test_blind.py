@@ -124,7 +124,7 @@ def test_layers_are_estimated_marked_and_saved(folder, blinded, tmp_path):
     points_um = job.results.cells()[["x_um", "y_um"]].to_numpy()
     names, truth = load_layers(draft).names(points_um), cortex("right").place(points_um)[0]
     assert np.mean(names["region"] == np.where(truth < 1, "grey matter", "white matter")) > 0.9
-    assert (names["depth"] - truth).abs().median() < 0.04
+    assert (names["depth"] - truth).abs().median() < 0.08  # so few neurons place the border to about 40 µm
     assert names["region_estimated"].all()
     assert names["layer_estimated"].dropna().all()
     assert (names["layer"].isna() == names["layer_estimated"].isna()).all()

@@ -14,7 +14,7 @@ from neuroplex.pathology.layers_grid import Grid
 from neuroplex.pipeline.blind_key import Crop
 from neuroplex.pipeline.boxes_files import KINDS, defining_channel
 from neuroplex.pipeline.layers import Layers
-from neuroplex.report.pictures import BACKGROUND_PERCENTILE, encode, rgb, stretch
+from neuroplex.report.pictures import BACKGROUND_PERCENTILE, encode, outlines, rgb, stretch
 from neuroplex.results import SectionResults
 from neuroplex.rna.selection import grey_regions, white_regions
 from neuroplex.study import Channel, Study
@@ -22,6 +22,7 @@ from neuroplex.study import Channel, Study
 COLOURS = {"green": "00FF00", "magenta": "FF00FF", "orange": "FF9900", "cyan": "00FFFF", "blue": "2030B0"}
 _ROLE_COLOURS = dict(zip(("astrocyte", "microglia", "amyloid", "tau", "nuclear"), COLOURS, strict=True))
 _OUTSIDE_BRIGHTNESS = 0.45
+_BORDER_GREY = 90
 _LAYERS_IN_CORTEX = 5  # so that a section without layers has as many crops
 _MOST_OVERLAP = 0.1  # of a crop with another of its layer
 
@@ -135,4 +136,5 @@ def render_crop(results: SectionResults, layers: Layers, display: Display, crop:
         elsewhere = (layers.names(points_um)["layer"] != crop.layer).to_numpy(np.float32).reshape(samples.shape)
         dimmed = cv2.resize(elsewhere, size) > 0.5
         np.copyto(picture, cv2.convertScaleAbs(picture, alpha=_OUTSIDE_BRIGHTNESS), where=dimmed[..., None])
+        picture[outlines(dimmed)] = _BORDER_GREY
     return encode(picture, lossless=True).content
