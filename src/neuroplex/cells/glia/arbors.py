@@ -6,11 +6,12 @@ import cv2
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
+from skimage.segmentation import watershed
 
 from neuroplex.cells.glia.somata import Seeds
 from neuroplex.cells.glia.stain import Signal, disc
 from neuroplex.cells.working_grid import WORKING_PIXEL_UM
-from neuroplex.geometry import Array
+from neuroplex.geometry import Array, Box
 
 REACH_UM = 80.0  # along a process
 STUMP_UM = 4.0
@@ -50,7 +51,10 @@ def grow_arbors(signal: Signal, seeds: Seeds, *, with_sheets: bool) -> Arbors:
     loose = ~seeded & stained.ravel()[places]
     labels.ravel()[places[loose]] = len(seeds.nucleus) + network[loose]
     places, seed = places[seeded], seed[seeded]
-    owner, distance_um = _nearest_seed(places, seed, stained, signal.stained)
+    solid = stained.ravel()[places]
+    effort = np.select([signal.stained.ravel()[places] | (seed > 0), solid], [1.0, _FAINT_COST], _GAP_COST)
+    basin = _basins(signal, seeds.labels).ravel()[places] if with_sheets else np.zeros_like(seed)
+    owner, distance_um = _nearest_seed(_graph(places, effort, basin, stained.shape), seed, solid)
     labels.ravel()[places] = owner
 
     near, kept = np.zeros(stained.shape, bool), np.zeros(stained.shape, np.uint8)
@@ -81,18 +85,40 @@ def _without_specks(stained: Array) -> Array:
     return stained
 
 
-def _nearest_seed(places: Array, seed: Array, stained: Array, clear: Array) -> tuple[Array, Array]:
-    """For flat pixel indices: the seed that owns each, or 0, and how far it is along the stain."""
-    if not len(places):
-        return seed, np.zeros(0)
-    node = np.full(stained.size, -1, np.int32)
+def _basins(signal: Signal, seeds: Array) -> Array:
+    """In thick stain that holds a seed, the seed that each pixel is joined to most brightly. Elsewhere 0."""
+    thick = cv2.morphologyEx(signal.stained.view(np.uint8), cv2.MORPH_OPEN, disc(1.0)) | (seeds > 0)
+    n_clumps, clumps, bounds, _ = cv2.connectedComponentsWithStats(thick)
+    inside = np.flatnonzero(seeds > 0)
+    seed, first = np.unique(seeds.ravel()[inside], return_index=True)
+    clump_of_seed = clumps.ravel()[inside[first]]
+    n_seeds = np.bincount(clump_of_seed, minlength=n_clumps)
+    basins = (np.bincount(clump_of_seed, seed, n_clumps) * (n_seeds == 1)).astype(np.float32)[clumps]
+    for clump in np.flatnonzero(n_seeds > 1):
+        left, top, width, height = bounds[clump, :4].tolist()
+        part = Box(top, left, top + height, left + width).slices
+        basins[part] += watershed(-signal.height[part], seeds[part], mask=clumps[part] == clump, connectivity=2)
+    # Widened over the thin fringe, which would otherwise lead round the border.
+    return np.where(basins > 0, basins, cv2.dilate(basins, disc(1.5)))
+
+
+def _graph(places: Array, effort: Array, basin: Array, shape: tuple[int, ...]) -> csr_array:
+    """The steps between the pixels at those flat indices, in µm times the effort. None crosses into another basin."""
+    node = np.full(shape[0] * shape[1], -1, np.int32)
     node[places] = np.arange(len(places))
-    beside = node[places[:, None] + np.array(_STEPS) @ (stained.shape[1], 1)]
-    linked, solid = beside >= 0, stained.ravel()[places]
-    effort = np.select([clear.ravel()[places] | (seed > 0), solid], [1.0, _FAINT_COST], _GAP_COST)
+    beside = node[places[:, None] + np.array(_STEPS) @ (shape[1], 1)]
+    linked = beside >= 0
+    within = np.flatnonzero(basin)
+    linked[within] &= (basin[beside[within]] == 0) | (basin[beside[within]] == basin[within, None])
     cost = effort[:, None] * (WORKING_PIXEL_UM * np.hypot(*np.transpose(_STEPS)))
     starts = np.r_[0, np.cumsum(linked.sum(axis=1))].astype(np.int32)
-    graph = csr_array((cost[linked], beside[linked], starts), shape=(len(places),) * 2)
+    return csr_array((cost[linked], beside[linked], starts), shape=(len(places),) * 2)
+
+
+def _nearest_seed(graph: csr_array, seed: Array, solid: Array) -> tuple[Array, Array]:
+    """For each node: the seed that owns it, or 0, and how far that is."""
+    if not len(seed):
+        return seed, np.zeros(0)
     distance_um, before, source = dijkstra(
         graph, indices=np.flatnonzero(seed), min_only=True, limit=REACH_UM, return_predecessors=True
     )

@@ -34,13 +34,14 @@ class Profiles(NamedTuple):
 
     arbor: Runs
     core: Runs  # what markers are measured over
-    columns: dict[str, Array]  # `x_um`, `y_um`, `has_soma`, `nucleus` (its label, or 0) and `SHAPE_COLUMNS`
+    columns: dict[str, Array]  # `x_um`, `y_um`, `has_soma`, `at_edge`, `nucleus` (its label, or 0) and `SHAPE_COLUMNS`
 
     @classmethod
     def none(cls) -> "Profiles":
         runs = Runs(*np.zeros((4, 0), np.int32))
         columns = {name: np.zeros(0) for name in ("x_um", "y_um", *SHAPE_COLUMNS)}
-        return cls(runs, runs, columns | {"has_soma": np.zeros(0, bool), "nucleus": np.zeros(0, np.uint32)})
+        columns |= {name: np.zeros(0, bool) for name in ("has_soma", "at_edge")}
+        return cls(runs, runs, columns | {"nucleus": np.zeros(0, np.uint32)})
 
     @property
     def size(self) -> int:
@@ -62,6 +63,7 @@ class Search:
     contrast: Contrast
     nuclei: Raster | None = None
     support: Callable[[Array], Array] = field(default=np.zeros_like)  # see `Nuclei`
+    granules_xy: Array = field(default_factory=lambda: np.zeros((0, 2)))  # lipofuscin, in the scan's pixels
 
 
 def profile_tiles(grid: WorkingGrid) -> list[Box]:
@@ -78,15 +80,17 @@ def find_in_tile(search: Search, tile: Box) -> Profiles:
         return Profiles.none()
     signal = find_signal(pixels, search.contrast)
     nuclei = None if search.nuclei is None else Nuclei(_sampled(search.nuclei, window, pixels.shape), search.support)
-    seeds = find_seeds(signal, search.contrast, nuclei)
+    scale = grid.scan_px_per_patch / PATCH_PX
+    granules_xy = np.floor((search.granules_xy + 0.5 - (window.left, window.top)) / scale).astype(np.intp)
+    granules_xy = granules_xy[((granules_xy >= 0) & (granules_xy < pixels.shape[::-1])).all(axis=1)]
+    seeds = find_seeds(signal, search.contrast, nuclei, granules_xy)
     arbors = _candidates(grow_arbors(signal, seeds, with_sheets=search.kind == "microglia"), signal.height, search)
 
-    scale = grid.scan_px_per_patch / PATCH_PX
     shapes = describe_shapes(arbors.labels, arbors.soma, pixel_size_um=scale * grid.pixel_size_um)
     x, y, core = shapes["x_px"] + 0.5, shapes["y_px"] + 0.5, Box(*(edge * PATCH_PX for edge in tile.within(patches)))
     has_soma, nucleus = arbors.has_soma[1:], arbors.nucleus[1:]
     kept = (y >= core.top) & (y < core.bottom) & (x >= core.left) & (x < core.right)
-    kept &= has_soma | (shapes["process_length_um"] >= _LEAST_LOOSE_LENGTH_UM)
+    kept &= has_soma | ((shapes["process_length_um"] >= _LEAST_LOOSE_LENGTH_UM) & (shapes["span_um"] < 2 * REACH_UM))
     kept &= (nucleus > 0) | (shapes["span_um"] >= _LEAST_SPAN_UM)
 
     def in_scan(labels: Array) -> Runs:
@@ -99,6 +103,7 @@ def find_in_tile(search: Search, tile: Box) -> Profiles:
         "x_um": um_from_px(window.left + x * scale - 0.5, grid.pixel_size_um),
         "y_um": um_from_px(window.top + y * scale - 0.5, grid.pixel_size_um),
         "has_soma": has_soma,
+        "at_edge": _at_edge(arbors.labels, signal.measured),
         "nucleus": nucleus,
     }
     return Profiles(arbor, measured_over, columns | {name: shapes[name] for name in SHAPE_COLUMNS}).taken(kept)
@@ -143,6 +148,12 @@ def _candidates(arbors: Arbors, height: Array, search: Search) -> Arbors:
     kept[0] = True
     arbors.labels.ravel()[places] = ((np.cumsum(kept) - 1) * kept)[label]
     return arbors._replace(nucleus=arbors.nucleus[kept], has_soma=arbors.has_soma[kept])
+
+
+def _at_edge(labels: Array, measured: Array) -> Array:
+    """Which profiles run up to where the stain was not measured."""
+    clear = cv2.erode(measured.view(np.uint8), np.ones((5, 5), np.uint8), borderValue=(0,))
+    return np.bincount(labels[clear == 0], minlength=labels.max() + 1)[1:] > 0
 
 
 def _sampled(labels: Raster, window: Box, shape: tuple[int, ...]) -> Array:

@@ -16,9 +16,10 @@ _LARGEST_NUCLEUS_UM = 10.0  # radius
 # From the nucleus's edge: where its own cytoplasm is sought, and where the tissue around is.
 _WRAP_UM = (-1.0, -0.25, 0.5, 1.25)
 _AROUND_UM = (4.0, 5.5)
-_THINNEST_SOMA_UM = 2.0  # radius
+THINNEST_SOMA_UM = 2.0  # radius
 _LEVEL_STEP = 2**0.5
 _SWELLING = 0.5
+_UM2_PER_GRANULE = 20.0  # glia hold a granule or two; a denser body is a clump of them
 # Where nuclei are stained, a body larger than this would show one.
 _LARGEST_WITHOUT_NUCLEUS_UM2 = 150.0
 
@@ -36,18 +37,18 @@ class Seeds(NamedTuple):
     nucleus: Array  # the label of each seed's nucleus, or 0; entry 0 is no seed
 
 
-def find_seeds(signal: Signal, contrast: Contrast, nuclei: Nuclei | None) -> Seeds:
+def find_seeds(signal: Signal, contrast: Contrast, nuclei: Nuclei | None, granules_xy: Array) -> Seeds:
+    """`granules_xy` are the pixels of the window known to hold lipofuscin, whose clumps look like bodies."""
     if nuclei is None:
         seeds, share, largest_um2 = Seeds(np.zeros(signal.height.shape, np.int32), np.zeros(1, np.uint32)), 0.15, np.inf
     else:
         seeds, share, largest_um2 = _wrapped_nuclei(signal, contrast, nuclei), 0.4, _LARGEST_WITHOUT_NUCLEUS_UM2
     least = max(6 * contrast.noise, share * contrast.bright)
-    bodies = _without_swellings(
-        _bodies(signal, seeds.labels, least=least, largest_um2=largest_um2), seeds.labels, signal
-    )
+    bodies = _bodies(signal, seeds.labels, least=least, largest_um2=largest_um2)
+    bodies = _without_swellings(_without_lipofuscin(bodies, granules_xy), seeds.labels, signal)
     under = np.zeros_like(bodies) if nuclei is None else nuclei.labels
     labels = np.where(bodies > 0, bodies + (len(seeds.nucleus) - 1), seeds.labels)
-    return Seeds(labels, np.r_[seeds.nucleus, _nucleus_under(bodies, under, spoken_for=seeds.nucleus)])
+    return Seeds(labels, np.r_[seeds.nucleus, nucleus_under(bodies, under, spoken_for=seeds.nucleus)])
 
 
 def _wrapped_nuclei(signal: Signal, contrast: Contrast, nuclei: Nuclei) -> Seeds:
@@ -93,7 +94,7 @@ def _bodies(signal: Signal, seeds: Array, *, least: float, largest_um2: float) -
     """
     pixel_um = 2 * WORKING_PIXEL_UM
     halved = cv2.resize(signal.height, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    body, land = (cv2.morphologyEx(halved, cv2.MORPH_OPEN, disc(um, pixel_um)) for um in (_THINNEST_SOMA_UM, 1.0))
+    body, land = (cv2.morphologyEx(halved, cv2.MORPH_OPEN, disc(um, pixel_um)) for um in (THINNEST_SOMA_UM, 1.0))
     taken = cv2.dilate((seeds[::2, ::2] > 0).view(np.uint8), disc(2.0, pixel_um)) > 0
     found, count = np.zeros(body.shape, np.int32), 0
     places = np.flatnonzero(body > least / 2)
@@ -101,18 +102,25 @@ def _bodies(signal: Signal, seeds: Array, *, least: float, largest_um2: float) -
     heights, is_taken = body.ravel()[places], taken.ravel()[places]
     n_levels = int(np.log(max(heights.max(initial=0) / least, 1)) / np.log(_LEVEL_STEP)) + 1
     for level in least / 2 * _LEVEL_STEP ** np.arange(n_levels)[::-1]:
-        island = cv2.connectedComponents((land > level).view(np.uint8))[1].ravel()[places]
+        island = cv2.connectedComponents((land > _LEVEL_STEP * level).view(np.uint8))[1].ravel()[places]
         free = np.flatnonzero((heights >= 2 * level) & ~np.isin(island, island[is_taken]))
         peaks = free[np.unique(island[free], return_index=True)[1]]
         if len(peaks):
             piece = cv2.connectedComponents((body > level).view(np.uint8))[1].ravel()[places]
-            is_taken |= np.isin(piece, piece[peaks])
+            is_taken[peaks] = True
             new = piece[peaks][np.bincount(piece)[piece[peaks]] * pixel_um**2 <= largest_um2]
             number = np.zeros(piece.max() + 1, np.int32)
             number[new] = count + 1 + np.arange(len(new))
             found.ravel()[places] += number[piece]
             count += len(new)
     return found.repeat(2, axis=0).repeat(2, axis=1)
+
+
+def _without_lipofuscin(bodies: Array, granules_xy: Array) -> Array:
+    n_granules = np.bincount(bodies[granules_xy[:, 1], granules_xy[:, 0]], minlength=bodies.max() + 1)
+    area_um2 = np.bincount(bodies[bodies > 0], minlength=len(n_granules)) * WORKING_PIXEL_UM**2
+    clumps = np.flatnonzero(n_granules[1:] * _UM2_PER_GRANULE > area_um2[1:]) + 1
+    return np.where(np.isin(bodies, clumps), 0, bodies) if len(clumps) else bodies
 
 
 def _without_swellings(bodies: Array, seeds: Array, signal: Signal) -> Array:
@@ -132,7 +140,7 @@ def _without_swellings(bodies: Array, seeds: Array, signal: Signal) -> Array:
     return np.asarray((np.cumsum(kept & (network > 0)) * kept).astype(np.int32)[bodies] * (seeds == 0))
 
 
-def _nucleus_under(bodies: Array, nuclei: Array, *, spoken_for: Array) -> Array:
+def nucleus_under(bodies: Array, nuclei: Array, *, spoken_for: Array) -> Array:
     """For each body, the nucleus that lies under most of it, or 0."""
     inside = np.flatnonzero(bodies > 0)
     body, nucleus = bodies.ravel()[inside], nuclei.ravel()[inside]

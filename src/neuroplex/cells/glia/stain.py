@@ -79,9 +79,9 @@ def find_signal(pixels: Array, contrast: Contrast) -> Signal:
     crest = (ridge > 0.15 * height) & (height > contrast.noise)
     thin = crest & (ridge > max(contrast.ridge, 0.02 * contrast.bright))
     faint = crest & (ridge > max(0.55 * contrast.ridge, 0.015 * contrast.bright))
-    solid = height > max(3.5 * contrast.noise, 0.08 * contrast.bright)
+    solid = height > max(3.5 * contrast.noise, 0.05 * contrast.bright)
     # An edge lies part of the way up to the nearest crest, which keeps a bright cell's halo out of it.
-    solid &= height > 0.35 * cv2.dilate(height, disc(1.5))
+    solid &= height > 0.3 * cv2.dilate(height, disc(1.5))
     return Signal(height, thin | solid, faint, measured)
 
 
