@@ -1,0 +1,179 @@
+"""The report's part on a section's lesions, vessels and layers."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import cv2
+import numpy as np
+
+from neuroplex.geometry import Array, Box
+from neuroplex.io.pyramid import Pyramid
+from neuroplex.pathology.files import BURDEN, OUTLINES, VESSEL_LABELS, VESSELS
+from neuroplex.pathology.objects import COLOURS
+from neuroplex.report import layers
+from neuroplex.report.blocks import Block, Figure, Table
+from neuroplex.report.pictures import encode, outlines, rgb, view, with_scale_bar
+from neuroplex.results import LESION_LABELS, LESIONS, SectionResults
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+OVERVIEW_PX, TILE_PX, TILES = 640, 128, 8
+FIELD_UM = 500.0
+_STAIN_COLOURS = {"amyloid": "FF3018", "tau": "20FF20", "vascular": "3060FF"}
+_BRIGHTEST = 40.0  # in units of the least contrast that counts, so that a control looks as empty as it is
+_TITLES = {"plaque": "Plaques", "tangle": "Tangles", "caa": "CAA", "vessel": "Vessels"}
+_ADVICE = {
+    "plaque": "Each outline should follow the edge of one deposit.",
+    "tangle": "Each should fill a cell body; threads and a plaque's neurites should have no outline.",
+    "caa": "Each should be a vessel's wall, outlined with its lumen.",
+    "vessel": "None should have the shape of a tangle or a thread.",
+}
+
+
+class _Canvas:
+    """The section's lesion stains with outlines over them."""
+
+    def __init__(self, section: SectionResults) -> None:
+        import pandas as pd
+
+        qc, self.image = section.qc(), section.image()
+        names, summary = [channel["name"] for channel in qc["channels"]], qc["lesions"]
+        self.stains = {
+            name: _STAIN_COLOURS[role] for role, name in summary["channels"].items() if role in _STAIN_COLOURS
+        }
+        self._layers = []
+        for name, colour in self.stains.items():
+            small = view(self.image, names.index(name), side_px=256)
+            usual = float(np.median(small[small > 0])) if (small > 0).any() else 0.0
+            self._layers.append((names.index(name), usual, summary["least_contrast"][name], rgb(colour)))
+        self.objects = [
+            (pd.read_parquet(section.folder / table), Pyramid.open(section.folder / labels))
+            for table, labels in ((VESSELS, VESSEL_LABELS), (LESIONS, LESION_LABELS))
+            if (section.folder / table).exists()
+        ]
+
+    def window(self, x_um: float, y_um: float, side_um: float) -> Box:
+        side, (height, width) = max(round(side_um / self.image.pixel_size_um), 8), self.image.shape[1:]
+        left, top = (round(middle_um / self.image.pixel_size_um - side / 2) for middle_um in (x_um, y_um))
+        top, left = max(min(top, height - side), 0), max(min(left, width - side), 0)
+        return Box(top, left, top + side, left + side).clipped(Box.whole(self.image.shape))
+
+    def draw(self, box: Box, side_px: int, *, kinds: set[str], dots: bool = False) -> Array:
+        size = [max(round(side * side_px / max(box.shape)), 1) for side in box.shape[::-1]]
+        picture = np.zeros((*size[::-1], 3), np.float32)
+        for channel, usual, unit, colour in self._layers:
+            contrast = (cv2.resize(view(self.image, channel, box, side_px=side_px), size) - usual) / unit
+            level = np.nan_to_num(np.clip(contrast / _BRIGHTEST, 0, 1))
+            picture += (level / (0.3 + 0.7 * level))[..., None] * colour
+        picture = np.minimum(picture, 1)
+        for table, labels in self.objects:
+            shown = cv2.resize(view(labels, None, box, side_px=side_px), size, interpolation=cv2.INTER_NEAREST)
+            edges = outlines(shown)
+            for kind, own in table[table["kind"].isin(kinds)].groupby("kind"):
+                picture[edges & np.isin(shown, own.index + 1)] = rgb(COLOURS[str(kind)])
+                if dots:  # for those smaller than a pixel
+                    centres = own[["x_um", "y_um"]].to_numpy() / self.image.pixel_size_um / box.shape[::-1] * size
+                    x, y = np.clip(centres.astype(int), 0, np.array(size) - 1).T
+                    picture[y, x] = rgb(COLOURS[str(kind)])
+        return with_scale_bar(picture, width_um=box.shape[1] * self.image.pixel_size_um)
+
+
+def blocks(section: SectionResults) -> Iterator[Block]:
+    yield from layers.blocks(section)
+    summary = section.qc().get("lesions")
+    if summary is None or not summary["counts"]:
+        return
+    canvas = _Canvas(section)
+    yield _overview(canvas, summary)
+    for table, _ in reversed(canvas.objects):
+        for kind, own in table.groupby("kind", sort=False):
+            yield _gallery(canvas, str(kind), own)
+    yield _burden(section)
+
+
+def _overview(canvas: _Canvas, summary: dict[str, Any]) -> Figure:
+    whole, counts = Box.whole(canvas.image.shape), summary["counts"]
+    is_large = max(whole.shape) * canvas.image.pixel_size_um > 2 * FIELD_UM
+    kinds = set(counts) - {"vessel"} if is_large and len(counts) > 1 else set(counts)
+    pictures = [encode(canvas.draw(whole, OVERVIEW_PX, kinds=kinds, dots=is_large), "The whole section")]
+    if is_large and len(table := canvas.objects[-1][0]):
+        x_um, y_um = table.iloc[len(table) // 2][["x_um", "y_um"]]
+        field = canvas.draw(canvas.window(x_um, y_um, FIELD_UM), OVERVIEW_PX, kinds=set(counts))
+        pictures.append(encode(field, f"Around x {x_um:,.0f} µm, y {y_um:,.0f} µm"))
+    caption = "Every deposit should have an outline, and granules of lipofuscin none."
+    if summary["corrections"]:
+        caption += " Your corrections dropped {dropped}, changed {changed} and drew {drawn}.".format(
+            **summary["corrections"]
+        )
+    elif set(counts) - {"vessel"}:
+        caption += f" To drop or correct objects, open {OUTLINES} in QuPath and name your marks under `corrections`."
+    legend = [
+        *canvas.stains.items(),
+        *((f"{_TITLES[kind]}: {count:,}", COLOURS[kind]) for kind, count in counts.items()),
+    ]
+    return Figure("Lesions and vessels", caption, pictures, columns=2, legend=legend)
+
+
+def _gallery(canvas: _Canvas, kind: str, table: "pd.DataFrame") -> Figure:
+    """Evenly spaced by size within each subtype, so that the doubtful small ones show too."""
+    groups = [own.sort_values("area_um2") for _, own in table.groupby("subtype", dropna=False)]
+    wanted = (TILES if kind == "vessel" else 2 * TILES) // len(groups)
+    pictures = []
+    for own in groups:
+        for _, one in own.iloc[np.unique(np.linspace(0, len(own) - 1, wanted).round().astype(int))].iterrows():
+            box = canvas.window(
+                one["x_um"], one["y_um"], max((5 if kind == "vessel" else 2.4) * one["area_um2"] ** 0.5, 40)
+            )
+            subtype = f" {one['subtype']}" if isinstance(one["subtype"], str) else ""
+            label = f"{one.iloc[0]}:{subtype} {one['area_um2']:,.0f} µm²"
+            pictures.append(encode(canvas.draw(box, TILE_PX, kinds={kind}), label))
+    caption = f"{len(pictures)} of {len(table):,}, from the smallest to the largest, with their ids. {_ADVICE[kind]}"
+    return Figure(_TITLES[kind], caption, pictures, columns=TILES)
+
+
+def _burden(section: SectionResults) -> Table:
+    import pandas as pd
+
+    rows = []
+    table = pd.read_parquet(section.folder / BURDEN)
+    is_found = table.groupby("kind")["count"].transform("max") > 0
+    # The file has every kind by layer. Here that would bury the rest.
+    shown = is_found & ((table["scope"] != "layer") | table["kind"].isin(["plaque", "tangle"]))
+    for one in table[shown | (table["scope"] == "section")].to_dict("records"):
+        part = {"section": "all", "layer": f"layer {one['name']}"}.get(one["scope"], one["name"])
+        amounts = [one["tissue_mm2"], one["count"], one["per_mm2"], 100 * one["area_fraction"], one["median_area_um2"]]
+        rows.append([_TITLES[one["kind"]] if one["scope"] == "section" else "", part, *amounts])
+    headings = ["Kind", "Part", "Tissue, mm²", "Count", "Per mm²", "Area, %", "Median size, µm²"]
+    return Table("Burden", f"Over the tissue in which each stain was measured. {BURDEN} has more.", headings, rows)
+
+
+def methods(section: SectionResults) -> Iterator[str]:
+    yield from layers.methods(section)
+    summary = section.qc().get("lesions")
+    if summary is None:
+        return
+    channels, boxed = summary["channels"], summary["boxed"]
+    if "amyloid" in channels:
+        yield (
+            f"Amyloid deposits were outlined in {channels['amyloid']} at half their level above the local background. "
+            "Those in the form of a vessel's wall were counted as CAA"
+            + (
+                "."
+                if "plaque" in boxed
+                else f", and the others as plaques from {summary['min_plaque_area_um2']:g} µm²."
+            )
+        )
+    if "tau" in channels and "tangle" not in boxed:
+        yield f"Tangles were {channels['tau']}-positive bodies too broad to be neuropil threads."
+    if "vascular" in channels:
+        yield f"Vessels were outlined in {channels['vascular']}" + (", away from tau." if "tau" in channels else ".")
+    for kind in boxed:
+        yield f"{_TITLES[kind]} were the Otsu foreground of drawn boxes, with distances taken from their centres."
+    if set(summary["counts"]) - {"vessel", *boxed}:
+        yield {
+            "edge": "Distances were taken to the edge of the nearest lesion.",
+            "centre": "Distances were taken to a lesion's centre, less the radius of a plaque or vessel.",
+        }[summary["distance"]]
+    if summary["corrections"]:
+        yield "Lesions were then corrected from the user's annotations."
