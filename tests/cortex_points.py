@@ -25,6 +25,7 @@ class Cortex:
     neurons_per_mm2: float = 300.0
     glia_per_mm2: float = 600.0
     deep_glia_ratio: float = 2.2  # below the cortex
+    rim_glia_ratio: float = 1.0  # in layer I
     deep_neurons_unstained: bool = False  # the cortex goes on below, but the antibody did not reach it
     mistyped_share: float = 0.02
     glows: bool = True
@@ -52,8 +53,11 @@ class Cortex:
             cortical = np.array([*_PROFILE.values()])[np.digitize(depth, [*_PROFILE][1:])]
             return cortical if self.deep_neurons_unstained else cortical * (1 - deep) + 0.02 * deep
 
+        def glia_ratio(depth, deep):
+            return np.where(depth < 0.1, self.rim_glia_ratio, 1 + deep * (self.deep_glia_ratio - 1))
+
         neurons_um = scatter(self.neurons_per_mm2, neuron_ratio)
-        glia_um = scatter(self.glia_per_mm2, lambda depth, deep: 1 + deep * (self.deep_glia_ratio - 1))
+        glia_um = scatter(self.glia_per_mm2, glia_ratio)
         points_um = np.vstack([neurons_um, glia_um])
         is_neuron = np.arange(len(points_um)) < len(neurons_um)
         nucleus_um2 = np.where(is_neuron, 80, 32) * rng.lognormal(0, 0.3, len(points_um))
@@ -68,7 +72,7 @@ class Cortex:
         truth, tissue = (each.reshape(grid.shape) for each in self.place(grid.centres_um()))
         glow = np.random.default_rng(self.seed).normal(100 + 30 * tissue * self.glows, 3)
         glass = find_glass(grid, cells.points_um, [glow], np.ones(grid.shape, bool))
-        white = find_white_matter(grid, cells, ~glass)
+        white = find_white_matter(grid, cells, ~glass, glass)
         neurons = grid.counts(cells.points_um[cells.is_neuron])
         depth = find_depth(grid, grey=~glass & ~white, white=white, glass=glass, neurons=neurons)
         return truth[tissue], white[tissue], depth[tissue]
@@ -81,6 +85,7 @@ CORTICES = {
     "sulcus": {"radius_um": -500, "surface_um": 700},
     "cut across": {"right_edge_um": 3000},
     "no glow": {"glows": False},
+    "gliotic layer I": {"rim_glia_ratio": 2},
     "few neurons": {"neurons_per_mm2": 130, "deep_glia_ratio": 1.6},
     "small": {"side_um": 700, "thickness_um": 470, "surface_um": 50, "neurons_per_mm2": 600, "deep_glia_ratio": 2.8},
 }
@@ -91,6 +96,7 @@ WITHOUT_SURFACE = {
 }
 WITHOUT_WHITE_MATTER = {
     "grey only": {"side_um": 2400},
+    "grey only, gliotic layer I": {"side_um": 2400, "rim_glia_ratio": 2},
     "layer I at the scan's edge": {"side_um": 2000, "surface_um": 0},
     "neuropil, as in the hippocampus": {"thickness_um": 1000, "deep_glia_ratio": 1},
     "antibody missed a patch": {"deep_neurons_unstained": True, "deep_glia_ratio": 1},

@@ -91,6 +91,7 @@ def blind(
     channels: Sequence[str] | None = None,
     per_layer: int = 2,
     side_um: float = 500.0,
+    seed: int = 0,
     workers: int | None = None,
     watcher: Watcher | None = None,
 ) -> "BlindOutcome":
@@ -99,14 +100,14 @@ def blind(
     The study is first run as far as `types`, into `results`, where that is not up to date.
     """
     from neuroplex.pipeline.blind import blind_study
+    from neuroplex.pipeline.blind_crops import Sampling
 
     return blind_study(
         Path(study),
         Path(out),
         _results_folder(study, results),
         channels=channels,
-        per_layer=per_layer,
-        side_um=side_um,
+        sampling=Sampling(per_layer, side_um, seed),
         workers=workers,
         watcher=watcher or Watcher(),
     )

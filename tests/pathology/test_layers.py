@@ -43,7 +43,7 @@ class ClosedSulcus(Cortex):
 
 
 def test_the_banks_of_a_closed_sulcus_get_no_depth_from_the_crown():
-    truth, white, depth = ClosedSulcus(7, side_um=6000, thickness_um=1500).estimate()
+    truth, white, depth = ClosedSulcus(7, side_um=6000, thickness_um=1500, rim_glia_ratio=2).estimate()
     assert np.mean(white == (truth > 1)) > 0.95
     given = ~np.isnan(depth)
     assert given.sum() > 0.2 * (truth < 1).sum()

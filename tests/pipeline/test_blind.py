@@ -191,7 +191,8 @@ def test_boxes_on_the_crops_find_their_way_back(folder, blinded, crops):
         profiles = boxed_profiles(job, "astrocyte")
         errors_um = np.linalg.norm(np.array([each.centre_um for each in profiles])[:, None] - ASTROCYTES_UM, axis=2)
         assert len(set(errors_um.argmin(axis=1))) == len(profiles) > 10  # once each, though crops overlap
-        assert errors_um.min(axis=1).max() < 1.2
+        assert np.median(errors_um.min(axis=1)) < 0.6
+        assert errors_um.min(axis=1).max() < 2.5  # where the line round the layer hides the edge of a disc
         assert np.median([each.area_um2 for each in profiles]) == pytest.approx(np.pi * 8**2, rel=0.1)
         assert shapely.contains_xy(searched_area(job, "astrocyte"), *profiles[0].centre_um)
         assert boxed_profiles(job, "plaque") is None
@@ -221,11 +222,12 @@ def test_a_second_round_keeps_the_first_key_and_results(folder, blinded, crops):
     write_via(folder / "first.csv", [(f"{crops[0].code}.png", "astrocyte", 5, 5, 50, 50)])
     study_path = write_study(folder, top='boxes = "first.csv"')
     key, inputs = blinded.key_path.read_bytes(), box_inputs(job_of(study_path, crops[0].section))
-    arguments = ["blind", str(study_path), "--out", str(folder / "again"), "--per-layer", "1", "--channels", "aldh1l1"]
+    arguments = ["blind", str(study_path), "--out", str(folder / "again"), "--side-um", "200", "--channels", "aldh1l1"]
     assert CliRunner().invoke(app, arguments).exit_code == 0
-    assert len(list((folder / "again").glob("*.png"))) == 10
     assert blinded.key_path.read_bytes() == key
-    assert len(read_keys(load_study(study_path))) == len(crops) + 10
+    new = set(read_keys(load_study(study_path)).values()) - set(crops)
+    assert {path.stem for path in (folder / "again").glob("*.png")} == {crop.code for crop in new}
+    assert {(crop.section, crop.box) for crop in new} == {(crop.section, crop.box) for crop in crops}
     assert box_inputs(job_of(study_path, crops[0].section)) == inputs
 
 

@@ -133,6 +133,7 @@ def blind(
     channels: Annotated[str, typer.Option(metavar="A,B,...", help="Default: nuclei, glia and lesions.")] = "",
     per_layer: Annotated[int, typer.Option(metavar="N", help="Crops of each layer of each section.")] = 2,
     side_um: Annotated[float, typer.Option(metavar="UM", help="The side of a crop.")] = 500.0,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the crops' places. Their codes are always new.")] = 0,
     workers: Workers = None,
 ) -> None:
     """Write coded crops to annotate without knowing donor or diagnosis, and keep their key apart."""
@@ -147,6 +148,7 @@ def blind(
             channels=_names(channels),
             per_layer=per_layer,
             side_um=side_um,
+            seed=seed,
             workers=workers,
             watcher=watcher,
         )

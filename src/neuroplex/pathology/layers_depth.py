@@ -69,7 +69,9 @@ def _pial(grid: Grid, candidates: Array, grey: Array, to_white_um: Array, neuron
     """The stretches that are long and have a layer I, which a tear or a block trimmed through the cortex lacks."""
     if not candidates.any():
         return candidates
-    count, labels = pieces(grid.distance_um(candidates) < max(3 * grid.step_um, np.median(to_white_um[candidates]) / 10))
+    count, labels = pieces(
+        grid.distance_um(candidates) < max(3 * grid.step_um, np.median(to_white_um[candidates]) / 10)
+    )
     labels *= candidates
     squares = np.bincount(labels.ravel(), minlength=count)
     thickness_um = np.bincount(labels.ravel(), to_white_um.ravel(), count) / np.maximum(squares, 1)

@@ -14,8 +14,9 @@ _NEURONS_AVERAGED = 20
 _NEURON_RATIO, _GLIA_RATIO = 0.15, 2.0
 # What a piece must then show.
 _FEWEST_MISSING_NEURONS = 12
-_MOST_NEURON_RATIO, _LEAST_GLIA_RATIO = 0.25, 1.3
-_STANDARD_ERRORS = 4.0
+_MOST_NEURON_RATIO, _LEAST_GLIA_RATIO = 0.25, 1.4
+_STANDARD_ERRORS = 5.0
+_THICKEST_RIM_UM = 500.0  # of layer I and meninges, which can be as rich in glia as white matter
 _MOST_NUCLEI_PER_MM2 = 8000  # denser than white matter: a granule layer, or an infiltrate
 
 
@@ -36,11 +37,11 @@ def smoothing_um(grid: Grid, cells: TypedCells, judged: Array) -> float:
     return float(np.clip(np.sqrt(_NEURONS_AVERAGED / (4 * np.pi * per_um2)), 30, 200))
 
 
-def find_white_matter(grid: Grid, cells: TypedCells, judged: Array) -> Array:
+def find_white_matter(grid: Grid, cells: TypedCells, judged: Array, glass: Array) -> Array:
     """The squares of clear white matter, which may be none. `judged` is the tissue whose cells were typed.
 
     Few neurons are not enough, since layer I, the hippocampus's neuropil and a patch that the antibody missed have
-    few too. A piece must also be rich in glia, and lack the large nuclei of neurons.
+    few too. A piece must also be rich in glia, lack the large nuclei of neurons, and be more than a rim.
     """
     white = np.zeros(grid.shape, bool)
     if cells.is_neuron.sum() < FEWEST_NEURONS:
@@ -52,6 +53,8 @@ def find_white_matter(grid: Grid, cells: TypedCells, judged: Array) -> Array:
     if not glia[grey].any() or neurons[grey].sum() < _LEAST_NEURON_SHARE * (neurons + glia)[grey].sum():
         return white
 
+    to_glass_um = grid.distance_um(glass)
+    deep = to_glass_um > min(_THICKEST_RIM_UM, to_glass_um[judged].max() / 3)
     glia_ratio = _GLIA_RATIO
     for _ in range(2):  # the second time with this section's own ratio, which centres the border
         odds = _log_odds(neurons_near, neurons[grey].mean(), _NEURON_RATIO)
@@ -60,7 +63,7 @@ def find_white_matter(grid: Grid, cells: TypedCells, judged: Array) -> Array:
         grey &= ~candidates
         if not grey.any():
             return np.zeros(grid.shape, bool)
-        white = _convincing(grid, cells, candidates, grey)
+        white = _convincing(grid, cells, candidates, grey, deep)
         if not white.any():
             return white
         glia_ratio = float(np.clip(glia[white].mean() / max(glia[grey].mean(), 1e-9), _LEAST_GLIA_RATIO, 4))
@@ -73,7 +76,7 @@ def _log_odds(density: Array, in_grey: float, ratio: float) -> Array:
     return np.asarray(density * np.log(ratio) - in_grey * (ratio - 1))
 
 
-def _convincing(grid: Grid, cells: TypedCells, candidates: Array, grey: Array) -> Array:
+def _convincing(grid: Grid, cells: TypedCells, candidates: Array, grey: Array, deep: Array) -> Array:
     count, labels = pieces(candidates)
     squares = np.bincount(labels.ravel(), minlength=count)
     index = grid.index_of(cells.points_um)
@@ -95,5 +98,10 @@ def _convincing(grid: Grid, cells: TypedCells, candidates: Array, grey: Array) -
     if (large & cells.is_neuron & in_grey).sum() > 2 * (large & ~cells.is_neuron & in_grey).sum():
         seen, expected = seen_and_expected(large)
         clear &= seen < 0.6 * expected
+    clear &= np.bincount(labels[deep], minlength=count) > 0
     clear[0] = False
+    # The two layers I of a closed sulcus lie deep, but are thin beside the section's white matter.
+    half_width_um = np.zeros(count, np.float32)
+    np.maximum.at(half_width_um, labels, grid.distance_um(~candidates))
+    clear &= half_width_um >= min(half_width_um[clear].max(initial=0) / 2, 0.8 * _THICKEST_RIM_UM)
     return np.asarray(clear[labels])

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from neuroplex.errors import InputError
-from neuroplex.pipeline.blind_crops import Display, choose_display, choose_squares, render_crop
+from neuroplex.pipeline.blind_crops import Display, Sampling, choose_display, choose_squares, render_crop
 from neuroplex.pipeline.blind_key import Crop, key_folder, write_key
 from neuroplex.pipeline.blind_via import instructions, via_project
 from neuroplex.pipeline.layers import Layers, find_layers
@@ -41,15 +41,12 @@ def blind_study(
     results_folder: Path,
     *,
     channels: Sequence[str] | None,
-    per_layer: int,
-    side_um: float,
+    sampling: Sampling,
     workers: int | None,
     watcher: Watcher,
 ) -> BlindOutcome:
     """Run the study as far as `types` if it has not been, then write the key, and only then the crops."""
     study = load_study(study_path)
-    if per_layer < 1 or not 20 <= side_um <= 10_000:
-        raise InputError("Give 1 or more crops a layer with --per-layer, and 20 to 10,000 µm with --side-um.")
     _check_out(study, out, results_folder)
     display = choose_display(study, channels)
     outcome = run_study(study_path, results_folder, until="types", section_id=None, workers=workers, watcher=watcher)
@@ -60,7 +57,7 @@ def blind_study(
 
     layers = {each.id: find_layers(study, each, outcome.results.section(each.id)) for each in sections}
     display = display.fitted([outcome.results.section(section.id) for section in sections])
-    crops = _plan(study, outcome.results, sections, layers, display, per_layer, side_um, watcher)
+    crops = _plan(study, outcome.results, sections, layers, display, sampling, watcher)
     if not crops:
         raise InputError(f"{study_path}: no section has tissue in which all of {display.names} were measured.")
     watcher.stage_started("crops")
@@ -89,22 +86,21 @@ def _plan(
     sections: list[Section],
     layers: dict[str, Layers],
     display: Display,
-    per_layer: int,
-    side_um: float,
+    sampling: Sampling,
     watcher: Watcher,
 ) -> list[Crop]:
     """Every crop has one size and scale, which would otherwise tell the sections apart."""
     images = {section.id: results.section(section.id).image() for section in sections}
     coarsest_um = max(image.pixel_size_um for image in images.values())
-    side_um = min(side_um, *(min(image.shape[1:]) * image.pixel_size_um for image in images.values()))
+    side_um = min(sampling.side_um, *(min(image.shape[1:]) * image.pixel_size_um for image in images.values()))
     side_px = int(np.clip(side_um / coarsest_um + 1e-6, 1, _LARGEST_SIDE_PX))
     clues = _clues(study)
-    batch, rng, crops = _new_code(clues), np.random.default_rng(), []
+    batch, crops = _new_code(clues), []
     for section in sections:
         image, own = images[section.id], results.section(section.id)
         width_px = min(round(side_px * coarsest_um / image.pixel_size_um), *image.shape[1:])
         squares = choose_squares(
-            own, layers[section.id], display, width_px, per_layer, study.glia.include_layer_1, rng=rng
+            own, layers[section.id], display, sampling, width_px=width_px, with_layer_1=study.glia.include_layer_1
         )
         if not squares:
             watcher.advise(f"Section {section.id} has no crops: nowhere were all of {display.names} measured.")

@@ -28,6 +28,17 @@ _MOST_OVERLAP = 0.1  # of a crop with another of its layer
 
 
 @dataclass(frozen=True)
+class Sampling:
+    per_layer: int
+    side_um: float
+    seed: int  # of the crops' places, never of their codes
+
+    def __post_init__(self) -> None:
+        if self.per_layer < 1 or self.seed < 0 or not 20 <= self.side_um <= 10_000:
+            raise InputError("Give --per-layer 1 or more, --seed 0 or more, and --side-um from 20 to 10,000.")
+
+
+@dataclass(frozen=True)
 class Display:
     """The same for every section, so that no crop's contrast tells how much pathology its section has."""
 
@@ -77,17 +88,18 @@ def choose_squares(
     results: SectionResults,
     layers: Layers,
     display: Display,
-    width_px: int,
-    per_layer: int,
-    with_layer_1: bool,
+    sampling: Sampling,
     *,
-    rng: np.random.Generator,
+    width_px: int,
+    with_layer_1: bool,
 ) -> list[tuple[str, Box]]:
     """Squares at random in each layer, with its name. Without layers, in grey matter or any tissue, with none."""
     image, grid = results.image(), layers.estimate.grid
     centres_um = grid.centres_um()
     names = layers.names(centres_um)
     centres_px = px_from_um(centres_um, image.pixel_size_um).round().astype(int)
+    # One order for all squares, so that other channels, with other gaps, mostly get the same places.
+    order = np.random.default_rng([sampling.seed, *results.id.encode()]).permutation(len(centres_um))
     usable = layers.estimate.tissue.ravel().copy()
     for cycle in {channel.cycle for channel in display.channels}:
         mask = results.measured(cycle)
@@ -97,19 +109,19 @@ def choose_squares(
         usable &= small[y, x] > 0
 
     wanted = [name for name in names["layer"].dropna().unique() if with_layer_1 or name != "I"]
-    parts = [(name, names["layer"] == name, per_layer) for name in wanted]
+    parts = [(name, names["layer"] == name, sampling.per_layer) for name in wanted]
     if not parts:
         regions = names["region"].dropna().unique()
         grey = grey_regions(regions)
         inside = names["region"].isin(grey) if grey else ~names["region"].isin(white_regions(regions))
-        parts = [("", inside, per_layer * _LAYERS_IN_CORTEX)]
+        parts = [("", inside, sampling.per_layer * _LAYERS_IN_CORTEX)]
 
     squares = []
     for name, inside, count in parts:
-        corners = np.clip(centres_px[usable & inside.to_numpy()] - width_px // 2, 0, None)
+        corners = np.clip(centres_px[order[(usable & inside.to_numpy())[order]]] - width_px // 2, 0, None)
         corners = np.minimum(corners, np.array(image.shape[:0:-1]) - width_px)
         while len(corners) and (count := count - 1) >= 0:
-            left, top = corner = rng.choice(corners).tolist()
+            left, top = corner = corners[0].tolist()
             squares.append((name, Box(top, left, top + width_px, left + width_px)))
             overlaps = np.clip(1 - np.abs(corners - corner) / width_px, 0, 1).prod(axis=1)
             corners = corners[overlaps <= _MOST_OVERLAP]

@@ -19,8 +19,9 @@ UNKNOWN, GREY, WHITE = range(3)
 MATTER_NAMES = (None, "grey matter", "white matter")
 
 _STEP_UM = 8.0
-_MOST_SQUARES = 1_000_000  # a larger section gets a coarser grid
-# The cohort drops a cell that has no region where others have one, so regions are estimated for all cells or none.
+_MOST_SQUARES = 200_000  # a larger section gets a coarser grid
+# The cohort drops a cell that has no region where others have one. So cells that could not be judged count as grey,
+# and if they are more than this, no region is given at all.
 _MOST_UNJUDGED_SHARE = 0.25
 
 
@@ -35,8 +36,7 @@ class Estimate:
         """The name of the matter and the depth at each point."""
         from scipy.ndimage import map_coordinates
 
-        placed = np.isfinite(points_um).all(axis=1)
-        points_um = np.where(placed[:, None], points_um, -1.0)
+        points_um = np.where(np.isfinite(points_um), points_um, -1.0)
         index, inside = self.grid.index_of(points_um), self.grid.holds(points_um)
         outside = GREY if self.matter.any() else UNKNOWN
         matter = np.where(inside, self.matter[index], outside)
@@ -55,7 +55,8 @@ def estimate_layers(results: SectionResults, drawn: Sequence[Annotation]) -> tup
     image, qc = results.image(), read_json(results.stage_folder("image") / QC)
     cycle = qc["reference_cycle"]
     step_um = max(_STEP_UM, image.pixel_size_um * np.sqrt(np.prod(image.shape[1:]) / _MOST_SQUARES))
-    step_px = max(1, round(step_um / image.pixel_size_um / 4)) * 4
+    level_px = 2 ** image.level_near(step_um / 3)
+    step_px = max(1, round(step_um / image.pixel_size_um / level_px)) * level_px
     grid = Grid(Box.whole(image.shape).reduced(step_px).shape, step_px * image.pixel_size_um)
     scanned = _averaged(results.measured(cycle), (), step_px) > 0.99
     cells = _cells(results)
@@ -76,7 +77,7 @@ def estimate_layers(results: SectionResults, drawn: Sequence[Annotation]) -> tup
     matter = np.full(grid.shape, UNKNOWN, np.uint8)
     white, not_cortex = _drawn_matter(grid, drawn)
     if not white.any() and has_neurons:
-        white = find_white_matter(grid, typed, judged)
+        white = find_white_matter(grid, typed, judged, glass)
         if white.any() and 1 - seen.mean() <= _MOST_UNJUDGED_SHARE:
             on_glass = glass & (grid.distance_um(tissue) > 3 * grid.step_um) & (grid.counts(points_um) == 0)
             matter[~on_glass] = np.where(white, WHITE, GREY)[~on_glass]
@@ -84,10 +85,9 @@ def estimate_layers(results: SectionResults, drawn: Sequence[Annotation]) -> tup
     grey = tissue & ~white & ~not_cortex
     depth = find_depth(grid, grey=grey, white=white, glass=glass | (not_cortex & ~white), neurons=neurons)
 
+    why_not = "it shows no clear pial surface" if np.isnan(depth).all() else None
     if not white.any():
         why_not = "it shows no clear white matter" if has_neurons else "too few neurons were identified"
-    else:
-        why_not = "it shows no clear pial surface" if np.isnan(depth).all() else None
     return Estimate(grid, tissue, matter, depth), why_not
 
 
