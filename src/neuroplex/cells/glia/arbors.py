@@ -20,6 +20,7 @@ _THICKEST_PROCESS_UM = 1.5  # radius
 # A process dips in and out of focus. A faint stretch and a gap count as this many times their length.
 _FAINT_COST, _GAP_COST = 2.0, 6.0
 _THINNEST_SHEET_UM = 2.5  # radius
+_WIDEST_GAP_UM = 2.0
 _SMALLEST_PIECE_PX = 6
 _STEPS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
 
@@ -37,19 +38,21 @@ def grow_arbors(signal: Signal, seeds: Seeds, *, with_sheets: bool) -> Arbors:
 
     Microglia may spread into sheets. A sheet of an astrocyte marker is the glia limitans or a scar, and no one cell's.
     """
-    stained = _without_specks((signal.stained | signal.faint | (seeds.labels > 0)) & signal.measured)
+    stained = (signal.stained | signal.faint | (seeds.labels > 0)) & signal.measured
+    n_pieces, pieces = cv2.connectedComponents(stained.view(np.uint8))
+    stained[stained] = np.bincount(pieces[stained])[pieces[stained]] >= _SMALLEST_PIECE_PX
     if not with_sheets:
         stained &= ~_sheets(signal.stained, seeds.labels > 0)
-    passable = stained | ((cv2.dilate(stained.view(np.uint8), disc(0.5)) > 0) & (signal.height > 0))
+    passable = stained | ((cv2.dilate(stained.view(np.uint8), disc(_WIDEST_GAP_UM / 2)) > 0) & (signal.height > 0))
     passable[[0, -1]] = passable[:, [0, -1]] = False  # so that no step leaves the window
     n_networks, networks = cv2.connectedComponents(passable.view(np.uint8))
     places = np.flatnonzero(passable)
     network, seed = networks.ravel()[places], seeds.labels.ravel()[places]
     seeded = np.bincount(network[seed > 0], minlength=n_networks)[network] > 0
 
-    labels = np.zeros(stained.shape, np.int32)
-    loose = ~seeded & stained.ravel()[places]
-    labels.ravel()[places[loose]] = len(seeds.nucleus) + network[loose]
+    # With no soma to vouch for them, pieces are not joined across gaps.
+    labels, loose = np.zeros(stained.shape, np.int32), places[~seeded & stained.ravel()[places]]
+    labels.ravel()[loose] = len(seeds.nucleus) + pieces.ravel()[loose]
     places, seed = places[seeded], seed[seeded]
     solid = stained.ravel()[places]
     effort = np.select([signal.stained.ravel()[places] | (seed > 0), solid], [1.0, _FAINT_COST], _GAP_COST)
@@ -66,8 +69,8 @@ def grow_arbors(signal: Signal, seeds: Seeds, *, with_sheets: bool) -> Arbors:
     core = np.zeros_like(soma)
     core.ravel()[places] = (owner > 0) & (distance_um <= _SOMA_BEYOND_SEED_UM + STUMP_UM)
     core &= cv2.dilate(soma.view(np.uint8), disc(STUMP_UM)).view(bool)
-    count = len(seeds.nucleus) + n_networks
-    return Arbors(labels, soma, core, np.pad(seeds.nucleus, (0, n_networks)), np.arange(count) < len(seeds.nucleus))
+    count = len(seeds.nucleus) + n_pieces
+    return Arbors(labels, soma, core, np.pad(seeds.nucleus, (0, n_pieces)), np.arange(count) < len(seeds.nucleus))
 
 
 def _sheets(stained: Array, seeded: Array) -> Array:
@@ -75,14 +78,6 @@ def _sheets(stained: Array, seeded: Array) -> Array:
     middles = cv2.erode(stained.view(np.uint8), disc(_THINNEST_SHEET_UM))
     middles[cv2.dilate(seeded.view(np.uint8), np.ones((41, 41), np.uint8)) > 0] = 0
     return cv2.dilate(middles, np.ones((17, 17), np.uint8)) > 0
-
-
-def _without_specks(stained: Array) -> Array:
-    _, pieces = cv2.connectedComponents(stained.view(np.uint8))
-    places = np.flatnonzero(stained)
-    piece = pieces.ravel()[places]
-    stained.ravel()[places] = np.bincount(piece)[piece] >= _SMALLEST_PIECE_PX
-    return stained
 
 
 def _basins(signal: Signal, seeds: Array) -> Array:
@@ -124,6 +119,6 @@ def _nearest_seed(graph: csr_array, seed: Array, solid: Array) -> tuple[Array, A
     )
     # Of the gaps, only the pixels that a path crosses become part of a cell.
     kept = solid & (source >= 0)
-    for _ in range(3):
+    for _ in range(round(_WIDEST_GAP_UM / WORKING_PIXEL_UM) + 2):
         kept[before[kept & (before >= 0)]] = True
     return np.where(kept, seed[source.clip(0)], 0), distance_um

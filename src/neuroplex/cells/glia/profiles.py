@@ -79,12 +79,14 @@ def find_in_tile(search: Search, tile: Box) -> Profiles:
     if np.isnan(pixels).all():
         return Profiles.none()
     signal = find_signal(pixels, search.contrast)
-    nuclei = None if search.nuclei is None else Nuclei(_sampled(search.nuclei, window, pixels.shape), search.support)
+    is_microglia, nuclei = search.kind == "microglia", None
+    if search.nuclei is not None:
+        nuclei = Nuclei(_sampled(search.nuclei, window, pixels.shape), search.support, evenly_stained=is_microglia)
     scale = grid.scan_px_per_patch / PATCH_PX
     granules_xy = np.floor((search.granules_xy + 0.5 - (window.left, window.top)) / scale).astype(np.intp)
     granules_xy = granules_xy[((granules_xy >= 0) & (granules_xy < pixels.shape[::-1])).all(axis=1)]
     seeds = find_seeds(signal, search.contrast, nuclei, granules_xy)
-    arbors = _candidates(grow_arbors(signal, seeds, with_sheets=search.kind == "microglia"), signal.height, search)
+    arbors = _candidates(grow_arbors(signal, seeds, with_sheets=is_microglia), signal.height, search)
 
     shapes = describe_shapes(arbors.labels, arbors.soma, pixel_size_um=scale * grid.pixel_size_um)
     x, y, core = shapes["x_px"] + 0.5, shapes["y_px"] + 0.5, Box(*(edge * PATCH_PX for edge in tile.within(patches)))
@@ -97,7 +99,7 @@ def find_in_tile(search: Search, tile: Box) -> Profiles:
         return _enlarged(labels, window).within(Box.whole(grid.image.shape))
 
     arbor = in_scan(arbors.labels)
-    measured_over = in_scan(arbors.labels * arbors.core) if search.kind == "astrocyte" else arbor
+    measured_over = arbor if is_microglia else in_scan(arbors.labels * arbors.core)
     kept &= np.bincount(measured_over.label, minlength=len(kept) + 1)[1:] > 0
     columns = {
         "x_um": um_from_px(window.left + x * scale - 0.5, grid.pixel_size_um),

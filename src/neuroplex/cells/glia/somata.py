@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
 from neuroplex.cells.glia.stain import Contrast, Signal, disc
 from neuroplex.cells.runs import Runs
@@ -16,6 +17,7 @@ _LARGEST_NUCLEUS_UM = 10.0  # radius
 # From the nucleus's edge: where its own cytoplasm is sought, and where the tissue around is.
 _WRAP_UM = (-1.0, -0.25, 0.5, 1.25)
 _AROUND_UM = (4.0, 5.5)
+_BESIDE_UM = 15.0
 THINNEST_SOMA_UM = 2.0  # radius
 _LEVEL_STEP = 2**0.5
 _SWELLING = 0.5
@@ -30,6 +32,7 @@ class Nuclei(NamedTuple):
     labels: Array
     # From labels, what other evidence says of their being of this kind: 1 for, -1 against, 0 nothing.
     support: Callable[[Array], Array]
+    evenly_stained: bool  # whether neighbouring cells of this kind are about as bright as each other
 
 
 class Seeds(NamedTuple):
@@ -75,11 +78,18 @@ def _wrapped_nuclei(signal: Signal, contrast: Contrast, nuclei: Nuclei) -> Seeds
     tissue = np.maximum(np.sort(around, axis=1)[:, _RAYS // 3], 0)
     unit = max(contrast.noise, 0.025 * contrast.bright)
     clear = (most - tissue > 3 * unit) & (most > 0.3 * best) & (most > 2 * tissue)
+    # GFAP often lies on one side only, but then evenly along it.
+    clear |= (half - tissue > 6 * unit) & (half > 0.6 * best) & (half > 4 * tissue)
     plain = (most - tissue > max(6 * unit, 0.4 * contrast.bright)) & (most > 0.5 * best)
-    likely = half - tissue > 2 * unit
+    likely = (half - tissue > 3 * unit) & (half > 0.25 * best)
     support = nuclei.support(label)
     chosen = np.select([support > 0, support < 0], [likely, plain & clear], clear)
     chosen &= signal.measured[*np.rint(centres).astype(np.intp)]
+    if nuclei.evenly_stained:
+        # A faintly wrapped nucleus right beside a bright soma lies under the root of a process.
+        rows = np.flatnonzero(chosen)
+        pairs = rows[KDTree(centres.T[rows]).query_pairs(_BESIDE_UM / WORKING_PIXEL_UM, output_type="ndarray")]
+        chosen[pairs[half[pairs] < 0.5 * half[pairs[:, ::-1]]]] = False
 
     number = (np.cumsum(chosen) * chosen).astype(np.int32)
     painted = runs._replace(label=number[index]).painted(signal.height.shape)

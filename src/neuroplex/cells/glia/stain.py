@@ -28,6 +28,7 @@ class Contrast(NamedTuple):
     noise: float  # the spread of tissue that holds no cell, mottle included
     ridge: float  # the faintest process that stands out from that
     bright: float  # how far well-stained cells rise above the tissue
+    glow: float  # the level of the dimmer tissue itself
 
 
 class Signal(NamedTuple):
@@ -54,18 +55,20 @@ def survey_contrast(grid: WorkingGrid, run: TaskMap) -> Contrast | None:
         found += run(partial(_survey, grid), batch, "Surveying the stain")
         if sum(map(len, found)) > _MOST_SURVEYED * _SURVEY_PATCHES:
             break
-    noise, ridge, peak = np.concatenate(found).T
+    noise, ridge, peak, glow = np.concatenate(found).T
     if not len(peak):
         return None
     # Weighted by height, so that a wide stretch of faint texture cannot outvote the cells. Specks are capped.
     weights = np.minimum(peak, np.percentile(peak, 90))
     bright = float(np.quantile(peak, 0.75, weights=weights, method="inverted_cdf"))
-    return Contrast(float(np.median(noise)), float(np.median(ridge)), bright)
+    return Contrast(float(np.median(noise)), float(np.median(ridge)), bright, float(np.percentile(glow, 25)))
 
 
 def find_signal(pixels: Array, contrast: Contrast) -> Signal:
     """`pixels` is NaN where not measured."""
     smooth, glow, measured = _smoothed(pixels)
+    # Against bare glass, an unstained sliver of tissue or a vessel of the meninges would pass for a cell.
+    glow[glow < 0.5 * contrast.glow] = contrast.glow
     # A median follows mottle, but climbs into large cells and clusters. It may not stray far above the valleys.
     side = round(_WIDEST_CELL_UM / (_COARSE_PX * WORKING_PIXEL_UM))
     valleys = cv2.morphologyEx(glow, cv2.MORPH_OPEN, np.ones((side, side), np.uint8))
@@ -86,7 +89,7 @@ def find_signal(pixels: Array, contrast: Contrast) -> Signal:
 
 
 def _survey(grid: WorkingGrid, patches: Box) -> Array:
-    """A row of noise, faintest ridge and peak for each patch of the window that holds some structure."""
+    """A row of noise, faintest ridge, peak and glow for each patch of the window that holds some structure."""
     pixels = grid.read(patches)
     smooth, glow, measured = _smoothed(pixels)
 
@@ -110,7 +113,7 @@ def _survey(grid: WorkingGrid, patches: Box) -> Array:
     noise, peak = np.maximum(middle - low, least), height[:, -3]
     faintest = middle_ridge + 4 * np.maximum(middle_ridge - low_ridge, least / 2)
     holds = (by_patch(measured, 4).mean(axis=1) > 0.9) & (peak - middle > _STRUCTURE * noise)
-    return np.column_stack([noise, faintest, peak])[holds]
+    return np.column_stack([noise, faintest, peak, by_patch(_enlarged(glow), 4).max(axis=1)])[holds]
 
 
 def _smoothed(pixels: Array) -> tuple[Array, Array, Array]:
