@@ -15,6 +15,7 @@ from neuroplex.pathology.vessels import vessel_walls
 LEAST_AREA_UM2 = 25.0
 _LEAST_LEVEL = 2.0
 _LEAST_LUMEN_UM2 = 7.0
+_LARGE_LUMEN_UM2 = 250.0
 _THICKEST_WALL_UM = 8.0
 _LUMEN_DARKNESS = 0.5
 _MENINGEAL_GLASS_SHARE = 0.45
@@ -53,14 +54,34 @@ def _ring_around(crop: Crop, hole: Array, amyloid: Array, walls: Array) -> Array
     if not len(beyond) or profile[-1] > 0.6 * profile[crest]:
         return None
     ring = lumen | (walls & (distance <= beyond[0] + max(crop.px(1), 1)))
-    wall = ring & ~lumen
-    is_thin = beyond[0] <= max(crop.px(4.5), 0.6 * np.sqrt(lumen.sum() / np.pi))
+    wall, radius_px = ring & ~lumen, np.sqrt(lumen.sum() / np.pi)
+    is_thin = beyond[0] <= max(crop.px(4.5), 0.6 * radius_px)
     is_even = wall.sum() > 0.8 * (crop.piece & ~lumen & (amyloid > profile[crest] / 2) & (distance < crop.px(14))).sum()
     if _lined_share(crop, steps == 1) > 0.5:
         return np.asarray(ring)
+    outside = profile[min(beyond[0] + round(crop.px(2)), len(profile) - 1)]
     has_amyloid40 = _has_amyloid40(crop, wall)
-    is_wall = is_thin if has_amyloid40 is False else beyond[0] <= crop.px(_THICKEST_WALL_UM)
+    # The flecks of a diffuse plaque enclose small gaps by chance.
+    is_whole = np.percentile(amyloid[steps == crest + 1], 15) > 0.6 * profile[crest]
+    if not has_amyloid40 and not (is_whole and lumen.sum() > crop.area_px(2 * _LEAST_LUMEN_UM2)):
+        return None
+    if beyond[0] > 1.3 * radius_px + 1 or (not has_amyloid40 and outside > 0.35 * profile[crest]):
+        return None
+    is_wall = is_thin if has_amyloid40 is False else beyond[0] <= max(crop.px(_THICKEST_WALL_UM), 0.6 * radius_px)
     return np.asarray(ring) if is_wall and (is_even or (is_thin and has_amyloid40 is not False)) else None
+
+
+def is_large_vessel(crop: Crop, body: Array, amyloid: Array) -> bool:
+    """Whether a thick or layered wall goes most of the way round an empty lumen that is wider than itself."""
+    if body.sum() < crop.area_px(_LARGE_LUMEN_UM2) or _has_amyloid40(crop, body) is False:
+        return False
+    lumen = max(masks.parts(masks.hull(body) & ~body, crop.area_px(_LARGE_LUMEN_UM2)), key=np.sum, default=None)
+    if lumen is None:
+        return False
+    lumen = masks.filled(lumen)
+    is_enclosed = body[masks.grown(lumen, 1.5) & ~lumen].mean() > 0.7
+    is_empty = np.percentile(amyloid[lumen], 95) < 0.75 * np.median(amyloid[body])
+    return bool(is_enclosed and is_empty and masks.half_width_px(lumen) > 0.9 * masks.half_width_px(body))
 
 
 def is_broken_wall(crop: Crop, body: Array) -> bool:
@@ -75,7 +96,7 @@ def is_broken_wall(crop: Crop, body: Array) -> bool:
         return False
     length_px, width_px = masks.length_and_width_px(body)
     hollow = max(masks.parts(masks.hull(body) & ~body), key=np.sum, default=np.zeros(1)).sum()
-    if slenderness > 3.5 and hollow > 0.45 * body.sum():
+    if slenderness > 6 and hollow > 0.45 * body.sum():
         return True
     # Amyloid also lies in thin sheets under the pia.
     return bool(slenderness > 4 and length_px > 4 * width_px and not 0.2 < crop.glass_share(body) < 0.7)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -16,7 +17,16 @@ _FINE_UM = 0.55
 _RIM_UM = 3.0
 _ALIKE, _ALL_BUT_SAME = 0.55, 0.85  # correlations
 _FAINTEST_ECHO = 0.06  # plaques have a weak autofluorescence of their own
+_LARGEST_LIPOFUSCIN_UM2 = 400.0
 _SURROUNDINGS_UM = (8.0, 30.0)
+
+
+class _Echo(NamedTuple):
+    """How another stain follows an object's pattern."""
+
+    correlation: float
+    slope: float
+    covers: bool
 
 
 def fine(signal: Array, pixel_size_um: float) -> Array:
@@ -48,21 +58,29 @@ class Crop:
         pattern = own[around] - own[around].mean()
         energy = float(pattern @ pattern) + 1e-20
 
-        def echo(role: str) -> tuple[float, float]:
-            """The correlation with another stain, and that stain's slope on this one."""
-            if (other := self.stain(role)) is None:
-                return 0.0, 0.0
+        lit = mask & (own >= np.median(own[mask]))
+
+        def echo(role: str) -> _Echo | None:
+            if (other := self.stain(role)) is None or not other[mask].any():
+                return None
             values = np.maximum(other[around], 0)  # all tissue is brighter than glass or a lumen
             values -= values.mean()
             shared = float(pattern @ values)
-            return shared / np.sqrt(energy * float(values @ values) + 1e-20), shared / energy
+            # A fibre that passes by spoils a correlation, but not this.
+            covers = np.percentile(other[lit], 10) > max(1, 2 * np.median(other[around & ~mask]))
+            return _Echo(shared / np.sqrt(energy * float(values @ values) + 1e-20), shared / energy, bool(covers))
 
-        echoes = [echo(role) for role in self.witnesses]
-        correlation, slope = echo(rival)
-        if correlation > _ALL_BUT_SAME and slope > 0.7:
+        witnesses, copy = list(filter(None, map(echo, self.witnesses))), echo(rival)
+        is_small = mask.sum() < self.area_px(_LARGEST_LIPOFUSCIN_UM2)
+        if is_small and copy and copy.correlation > _ALL_BUT_SAME and copy.slope > (0.7 if witnesses else 0.3):
             return True
-        alike = [each for each, slope in [*echoes, (correlation, slope)] if each > _ALIKE and slope > _FAINTEST_ECHO]
-        return len(alike) >= max(2, (len(echoes) + 1) / 2)
+        echoes = [*witnesses, copy] if copy else witnesses
+        if not is_small:  # a fold or a speck of dirt, as opposed to a plaque that glia crowd into
+            return len(witnesses) > 1 and all(each.correlation > _ALIKE and each.slope > 0.25 for each in echoes)
+        if len(echoes) == len(witnesses) == 1:
+            return echoes[0].correlation > _ALL_BUT_SAME and echoes[0].slope > _FAINTEST_ECHO
+        alike = sum((each.correlation > _ALIKE or each.covers) and each.slope > _FAINTEST_ECHO for each in echoes)
+        return alike >= max(2, (len(witnesses) + 1) / 2)
 
     def is_adrift(self, mask: Array) -> bool:
         """Whether it is debris on bare glass."""

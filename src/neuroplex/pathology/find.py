@@ -72,7 +72,7 @@ def find_lesions(
         for lesion in lesions:
             found[lesion.kind].append(lesion)
     return in_reading_order(
-        plaques.with_dense_as_compact(found["plaque"])
+        plaques.with_dense_as_compact(plaques.with_cores_absorbed(found["plaque"]))
         + tangles.without_neurites(tangles.without_faint_specks(found["tangle"]), found["plaque"])
         + found["caa"]
         + caa.mend_walls(found["wall"])

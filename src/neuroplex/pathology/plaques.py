@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import shapely
 
 from neuroplex.geometry import Array
 from neuroplex.pathology import caa, masks
 from neuroplex.pathology.crop import Crop
-from neuroplex.pathology.objects import Lesion
+from neuroplex.pathology.objects import Lesion, outlines_of
 from neuroplex.pathology.tangles import stained_tau, thick_tau
 
 LEAST_PIECE_UM2 = 12.0
@@ -39,13 +40,24 @@ def judge_amyloid(crop: Crop, *, min_plaque_area_um2: float) -> Iterator[Lesion]
     for body in _bodies(crop, rest, amyloid):
         if crop.is_false(body, amyloid, rival="tau"):
             continue
-        if not beside_ring and caa.is_broken_wall(crop, body):
+        if caa.is_large_vessel(crop, body, amyloid) or (not beside_ring and caa.is_broken_wall(crop, body)):
             yield caa.as_caa(crop, body)._replace(kind="wall")
         elif not crop.is_adrift(body):
             for plaque in _separated(crop, masks.filled(masks.closed(body, crop.px(2))), amyloid):
                 if (outline := crop.outline(plaque)).area >= min_plaque_area_um2:
                     level = float(np.median(amyloid[plaque]))
                     yield Lesion("plaque", _subtype(crop, plaque, amyloid), outline, level=level)
+
+
+def with_cores_absorbed(plaques: Sequence[Lesion]) -> list[Lesion]:
+    """A clear halo may part a core from the rest of its plaque."""
+    outlines, result = outlines_of(plaques), dict(enumerate(plaques))
+    for core, host in shapely.STRtree(outlines).query(shapely.point_on_surface(outlines), "within").T.tolist():
+        if outlines[core].area < 0.5 * outlines[host].area:
+            result.pop(core, None)
+            if host in result and result[host].subtype == "diffuse":
+                result[host] = result[host]._replace(subtype="compact")
+    return list(result.values())
 
 
 def with_dense_as_compact(plaques: Sequence[Lesion]) -> list[Lesion]:

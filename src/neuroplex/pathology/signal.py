@@ -13,12 +13,13 @@ from neuroplex.pathology.tissue import TissueMap
 
 WORKING_PIXEL_UM = 0.65
 _NODE_UM = 20.0
-_BACKGROUND_NODES = 13  # a median this wide ignores a plaque of 150 µm, which a rolling ball would hollow
+_NARROW_NODES = 5
+_WIDE_NODES = 13  # a median this wide ignores a plaque of 150 µm, which a rolling ball would hollow
 _SAMPLE_PX, _SAMPLES = 256, 12
 _TEXTURE_UM = 0.8
 _LEAST_TEXTURES = 4.0
 # Autofluorescence is mottled, and over a whole section its rarest patches pass any test against noise.
-_LEAST_GLOW_SHARE = 0.3
+_LEAST_GLOW_SHARE = 0.2
 
 
 class Stain(NamedTuple):
@@ -86,14 +87,19 @@ def calibrate(stain: Stain, overview: Stain, tissue: TissueMap, *, pixel_size_um
     step, factor = max(round(_NODE_UM / tissue.pixel_size_um), 1), round(tissue.pixel_size_um / pixel_size_um)
     coarse = cv2.medianBlur(np.where(inside, light, np.float32(usual)), 3)
     coarse = np.pad(coarse, (0, step), mode="edge")[step // 2 :: step, step // 2 :: step]
-    # The brighter side wins at a border, such as that of white matter.
-    nodes = masks.local_peak(ndimage.median_filter(coarse, _BACKGROUND_NODES, mode="reflect"), 1)
-    signal = Signal(stain, nodes, step * factor)
 
-    texture = _texture(signal, inside, factor, pixel_size_um)
-    # In an image with no background at all, only the brightest light gives a scale.
-    floor = 0.01 * (float(light[inside].max()) - usual) if texture == 0 else 0.0
-    return replace(signal, unit=max(_LEAST_TEXTURES * texture, _LEAST_GLOW_SHARE * glow, floor) or 1.0)
+    def above(background: Array) -> Signal:
+        # The brighter side wins at a border, such as that of white matter.
+        signal = Signal(stain, masks.local_peak(background, 1), step * factor)
+        texture = _texture(signal, inside, factor, pixel_size_um)
+        # In an image with no background at all, only the brightest light gives a scale.
+        floor = 0.01 * (float(light[inside].max()) - usual) if texture == 0 else 0.0
+        return replace(signal, unit=max(_LEAST_TEXTURES * texture, _LEAST_GLOW_SHARE * glow, floor) or 1.0)
+
+    # With the clear lesions set aside, a narrower median can follow uneven lighting.
+    wide = ndimage.median_filter(coarse, _WIDE_NODES, mode="reflect")
+    is_stained = coarse > wide + above(wide).unit
+    return above(ndimage.median_filter(np.where(is_stained, wide, coarse), _NARROW_NODES, mode="reflect"))
 
 
 def _texture(signal: Signal, inside: Array, factor: int, pixel_size_um: float) -> float:

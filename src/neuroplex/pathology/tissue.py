@@ -12,9 +12,10 @@ from neuroplex.pathology import masks
 
 OVERVIEW_PIXEL_UM = 5.0
 _WIDEST_GAP_UM = 150.0  # between the nuclei of layer I
+_CELL_UM = 30.0
 _CROWDED_GAP_UM = 50.0
 _GLASS_NUCLEI_SHARE = 0.15  # of the tissue's density: debris and the meninges
-_LEAST_GLOW_STEP = 0.15
+_LEAST_GLOW_STEP = 0.12  # as a share of bright tissue
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,13 @@ def find_tissue(
     nuclei = np.zeros_like(known) if nuclear is None else _nuclei(nuclear[nearest], known, pixel_size_um)
 
     glass = float(np.percentile(glow[known], 0.5))
-    usual = float(np.median(glow[nuclei])) if nuclei.any() else float(np.percentile(glow[known], 90))
+    # Tissue glows between its cells too, and over more ground than any plaque.
+    side = round((_CELL_UM if nuclei.any() else _WIDEST_GAP_UM) / pixel_size_um) | 1
+    ground = cv2.morphologyEx(glow, cv2.MORPH_OPEN, np.ones((side, side), np.uint8))
+    usual = float(np.median(ground[nuclei]) if nuclei.any() else np.percentile(ground[known], 90))
     bright = glow > glass + 0.35 * (usual - glass)
     dark = masks.opened(~bright, 10 / pixel_size_um) & known
-    has_step = bool(dark.any()) and glass < (1 - _LEAST_GLOW_STEP) * usual
+    has_step = bool(dark.any() and bright[known].any()) and usual - glass > _LEAST_GLOW_STEP
     if not nuclei.any():
         by_glow = has_step and glass < usual / 2
         tissue = bright if by_glow else np.ones_like(known)

@@ -33,8 +33,8 @@ def lesion_channels(job: SectionJob) -> dict[str, Channel]:
     return {role: channel for role, channel in chosen.items() if channel}
 
 
-def _witnesses(job: SectionJob) -> dict[str, Channel]:
-    """Markers of different cell types if there are enough, since those of one type go together anyway."""
+def witness_channels(job: SectionJob) -> dict[str, Channel]:
+    """Channels that betray autofluorescence: of different cell types if possible, as one type's go together anyway."""
     scanned = {each.marker: each for each in reversed(scanned_channels(job))}
     others = [each for role in (*_WITNESS_ROLES, "other") for each in scanned.values() if each.role == role]
     others = [each for each in others if each.marker != "APOE"]  # plaques hold it
@@ -82,7 +82,7 @@ class SectionStains:
             stains = (self._without_carry_over(channel, depth) for depth in (self.depth, self.overview_depth))
             return calibrate(next(stains), next(stains), tissue, pixel_size_um=self.pixel_size_um)
 
-        channels = lesion_channels(self.job) | _witnesses(self.job)
+        channels = lesion_channels(self.job) | witness_channels(self.job)
         return dict(zip(channels, self.job.run(signal, list(channels.values()), "Measuring backgrounds"), strict=True))
 
     def _without_carry_over(self, channel: Channel, depth: int) -> Stain:

@@ -13,7 +13,7 @@ from neuroplex.pathology.tissue import TissueMap
 from neuroplex.pipeline.boxes import BoxedProfile, boxed_profiles, searched_area
 from neuroplex.pipeline.lesion_corrections import read_marks
 from neuroplex.pipeline.lesion_distances import Survey
-from neuroplex.pipeline.lesion_stains import ROLE_OF_KIND, SectionStains, lesion_channels
+from neuroplex.pipeline.lesion_stains import ROLE_OF_KIND, SectionStains, lesion_channels, witness_channels
 from neuroplex.pipeline.marker_types import scanned_channels
 
 
@@ -53,6 +53,9 @@ def survey_section(stains: SectionStains) -> tuple[Survey, dict[str, Any], list[
         "corrections": corrections if job.section.corrections else None,
     }
     warnings = []
+    is_lone = len(channels.keys() & {"amyloid", "tau"}) == 1 and not witness_channels(job)
+    if is_lone and any(lesion.source == "automatic" and lesion.kind != "vessel" for lesion in lesions):
+        warnings.append("The panel has no other marker to tell lipofuscin by, so check the smallest lesions by eye.")
     if missed := corrections["missed"]:
         warnings.append(f"{missed} of the {len(marks)} marks in `corrections` hit no object, and changed nothing.")
     return survey, summary, warnings
