@@ -24,7 +24,7 @@ def score(cortex: Cortex) -> list[float]:
     return [white.any(), given.any(), np.mean(white == (truth > 1)), given.sum() / (truth < 1).sum(), *errors]
 
 
-def main(first_seed: int = 100, seeds: int = 10) -> None:
+def main(first_seed: int = 200, seeds: int = 20) -> None:
     print(f"Of {seeds} sections each: with white matter, with depth; then means of the share of tissue in the right")
     print("matter, the share of cortex with a depth, the median error of depth, and the share in the right layer.")
     for name, settings in (CORTICES | WITHOUT_SURFACE | WITHOUT_WHITE_MATTER).items():

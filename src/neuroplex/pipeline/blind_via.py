@@ -15,7 +15,7 @@ def via_project(file_names: Sequence[str]) -> str:
     project = {
         "_via_settings": {
             "ui": {"image": {"region_label": "class", "region_color": "class"}},
-            "core": {"buffer_size": 4, "filepath": {}, "default_filepath": "./"},
+            "core": {"default_filepath": "./"},  # and no `buffer_size`: VIA hangs on a small one
             "project": {"name": "crops"},
         },
         "_via_img_metadata": images,
@@ -33,7 +33,7 @@ def instructions(display: Display, project_name: str) -> str:
     return (
         "1. Put via.html (VGG Image Annotator 2) in this folder and open it.\n"
         f"2. Choose Project > Load, and pick {project_name}.\n"
-        "3. Box each object whose centre is in the bright part of a crop, inside the grey lines, and give it its class.\n"
+        "3. Box each object whose centre is in the bright part, between the grey lines, and give it its class.\n"
         "   Box plaques and tangles in the dimmed part too, since they may be the nearest to a cell.\n"
         "4. Choose Project > Save, and send that file back. Do not rename or resize the crops.\n\n"
         f"Colours:\n{legend}"

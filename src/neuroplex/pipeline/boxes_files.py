@@ -38,8 +38,9 @@ def kind_named(name: str) -> Kind | None:
 def defining_channel(channels: Sequence[Channel], kind: Kind) -> Channel | None:
     """The channel that outlines that kind, in the first cycle that has it."""
 
-    def rank(channel: Channel) -> int:
-        return (*_PREFERRED_MARKERS, channel.marker).index(channel.marker)
+    def rank(channel: Channel) -> tuple[bool, int]:
+        # Many plaques hold no Aβ1-40.
+        return channel.marker == "Aβ1-40", (*_PREFERRED_MARKERS, channel.marker).index(channel.marker)
 
     return min((channel for channel in channels if channel.role == ROLES[kind]), key=rank, default=None)
 

@@ -162,6 +162,10 @@ def _unfit_files(study: Study, section: Section, scans: dict[int, Scan]) -> Iter
         from neuroplex.pipeline.annotations import check_annotations  # slow to import
 
         openers.append(partial(check_annotations, study, section))
+    if section.corrections:
+        from neuroplex.pipeline.lesion_corrections import check_corrections  # slow to import
+
+        openers.append(partial(check_corrections, study, section))
     for number, scan in scans.items() if section.images else ():
         names = study.cycles[number - 1].flat_field, study.cycles[number - 1].dark_field
         openers += [partial(open_field, study.path(name), scan.header) for name in names if name]
