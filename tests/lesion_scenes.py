@@ -29,23 +29,31 @@ class Look:
     dtype: type = np.uint16
 
 
-def rough_scene(seed, look=Look(), *, diseased=True):  # noqa: B008
+def rough_scene(seed, look=Look(), *, diseased=True):
     """Images by role, and the truth as (kind, form, outline in µm)."""
     rng, side = np.random.default_rng(seed), round(SIDE_UM / DRAWN_UM)
     light = {role: np.zeros((side, side), np.float32) for role in ROLES}
 
     def paint(role, shape, level, blur_um=0.0):
-        left, top, right, bottom = np.clip(np.array(shape.buffer(3 * blur_um + 1).bounds) / DRAWN_UM, 0, side).astype(int)
+        left, top, right, bottom = np.clip(np.array(shape.buffer(3 * blur_um + 1).bounds) / DRAWN_UM, 0, side).astype(
+            int
+        )
         x_um, y_um = (np.arange(left, right) + 0.5) * DRAWN_UM, (np.arange(top, bottom) + 0.5) * DRAWN_UM
         patch = shapely.contains_xy(shape, x_um, y_um[:, None]).astype(np.float32)
-        light[role][top:bottom, left:right] += level * (cv2.GaussianBlur(patch, (0, 0), blur_um / DRAWN_UM) if blur_um else patch)
+        light[role][top:bottom, left:right] += level * (
+            cv2.GaussianBlur(patch, (0, 0), blur_um / DRAWN_UM) if blur_um else patch
+        )
 
     forms = [(kind, form) for kind in FORMS for form in FORMS[kind] if diseased or kind in ("vessel", "lipofuscin")]
     places_um = np.arange(SPACING_UM / 2, SIDE_UM, SPACING_UM)
     truth = []
     for x_um, y_um in ((x, y) for x in places_um for y in places_um):
         kind, form = forms[rng.integers(len(forms))]
-        angle, centre_um, level = rng.uniform(0, 360), rng.uniform(-6, 6, 2) + np.array([x_um, y_um]), rng.uniform(0.6, 1.5)
+        angle, centre_um, level = (
+            rng.uniform(0, 360),
+            rng.uniform(-6, 6, 2) + np.array([x_um, y_um]),
+            rng.uniform(0.6, 1.5),
+        )
         outline, strokes = _form(rng, form)
         outline, *shapes = (
             affinity.translate(affinity.rotate(shape, angle, (0, 0)), *centre_um)

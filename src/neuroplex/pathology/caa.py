@@ -112,7 +112,7 @@ def mend_walls(walls: Sequence[Lesion]) -> list[Lesion]:
     outlines = outlines_of(walls)
     mended = []
     for group in linked(len(walls), shapely.STRtree(outlines).query(outlines, "dwithin", _WIDEST_BREAK_UM)):
-        group.sort(key=lambda index: (-outlines[index].area, walls[index].centre_um))
+        group.sort(key=lambda index: (-walls[index].area_um2, walls[index].centre_um))
         whole = shapely.union_all(outlines[group])
         if whole.area >= LEAST_AREA_UM2:
             bridged = shapely.get_parts(whole.buffer(_WIDEST_BREAK_UM).buffer(-_WIDEST_BREAK_UM).union(whole))

@@ -94,7 +94,7 @@ def find_in_arrays(
         return cv2.resize(whole, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
 
     small = {role: overview(image) for role, image in images.items()}
-    measured = np.isfinite(list(small.values())).all(axis=0)
+    measured = np.isfinite(np.sum(list(small.values()), axis=0))
     tissue = find_tissue(list(small.values()), small.get("nuclear"), measured, pixel_size_um=factor * pixel_size_um)
     signals = {
         role: calibrate(Stain(image), Stain(small[role]), tissue, pixel_size_um=pixel_size_um)

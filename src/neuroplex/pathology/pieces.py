@@ -43,12 +43,13 @@ def cut(mask: Array, box: Box, *, least_px: float) -> BlockPieces:
     edges = (labels[0], labels[:, 0], labels[-1], labels[:, -1])
     kept = stats[:, cv2.CC_STAT_AREA] >= least_px
     kept[np.concatenate(edges)], kept[0] = True, False
-    pieces, index = [], np.full(count, -1, np.int32)
+    pieces: list[Piece] = []
+    index = np.full(count, -1, np.int32)
     for label in np.flatnonzero(kept):
         left, top, width, height, _ = stats[label].tolist()
         own, index[label] = Box(top, left, top + height, left + width), len(pieces)
         pieces.append(Piece.of(labels[own.slices] == label, own.moved(box.top, box.left)))
-    return BlockPieces(box, pieces, tuple(index[edge] for edge in edges))
+    return BlockPieces(box, pieces, tuple(index.take(np.asarray(edge, int)) for edge in edges))
 
 
 def join(by_block: Sequence[BlockPieces], *, least_px: float) -> list[Piece]:

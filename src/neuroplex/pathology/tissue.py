@@ -77,4 +77,4 @@ def _without_pinholes(tissue: Array, pixel_size_um: float) -> Array:
     """Lumens and small tears belong to the tissue around them."""
     _, holes, stats, _ = cv2.connectedComponentsWithStats((~tissue).view(np.uint8), connectivity=4)
     is_small = stats[:, cv2.CC_STAT_AREA] < (_CROWDED_GAP_UM / pixel_size_um) ** 2
-    return np.asarray(tissue | is_small[holes])
+    return np.asarray(tissue | is_small[np.asarray(holes, np.int32)])

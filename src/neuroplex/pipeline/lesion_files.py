@@ -109,7 +109,7 @@ def _burden(survey: Survey, layers: Layers, tables: list[pd.DataFrame]) -> pd.Da
 
     on_tissue = counts(survey.tissue.mask) > 0
     squares = _places(layers, um_from_px(np.argwhere(on_tissue)[:, ::-1], step * size_um))
-    rows = []
+    rows: list[dict[str, object]] = []
     for kind, seen in survey.seen.items():
         tissue = squares.assign(area_um2=counts(survey.tissue.mask & seen)[on_tissue] * size_um**2)
         table = tables[0 if kind in LESION_KINDS else -1]

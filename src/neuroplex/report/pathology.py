@@ -10,6 +10,7 @@ from neuroplex.geometry import Array, Box
 from neuroplex.io.pyramid import Pyramid
 from neuroplex.pathology.files import BURDEN, OUTLINES, VESSEL_LABELS, VESSELS
 from neuroplex.pathology.objects import COLOURS
+from neuroplex.pathology.signal import WORKING_PIXEL_UM
 from neuroplex.report import layers
 from neuroplex.report.blocks import Block, Figure, Table
 from neuroplex.report.pictures import encode, outlines, rgb, view, with_scale_bar
@@ -18,7 +19,7 @@ from neuroplex.results import LESION_LABELS, LESIONS, SectionResults
 if TYPE_CHECKING:
     import pandas as pd
 
-OVERVIEW_PX, TILE_PX, TILES = 640, 128, 8
+OVERVIEW_PX, TILE_PX, TILES = 560, 112, 8
 FIELD_UM = 500.0
 _STAIN_COLOURS = {"amyloid": "FF3018", "tau": "20FF20", "vascular": "3060FF"}
 _BRIGHTEST = 40.0  # in units of the least contrast that counts, so that a control looks as empty as it is
@@ -46,7 +47,8 @@ class _Canvas:
         for name, colour in self.stains.items():
             small = view(self.image, names.index(name), side_px=256)
             usual = float(np.median(small[small > 0])) if (small > 0).any() else 0.0
-            self._layers.append((names.index(name), usual, summary["least_contrast"][name], rgb(colour)))
+            measured = section.measured(qc["channels"][names.index(name)]["cycle"])
+            self._layers.append((names.index(name), measured, usual, summary["least_contrast"][name], rgb(colour)))
         self.objects = [
             (pd.read_parquet(section.folder / table), Pyramid.open(section.folder / labels))
             for table, labels in ((VESSELS, VESSEL_LABELS), (LESIONS, LESION_LABELS))
@@ -61,17 +63,24 @@ class _Canvas:
 
     def draw(self, box: Box, side_px: int, *, kinds: set[str], dots: bool = False) -> Array:
         size = [max(round(side * side_px / max(box.shape)), 1) for side in box.shape[::-1]]
+        # No finer than the lesions were found at, which spares reading the largest chunks.
+        read_px = max(min(side_px, int(max(box.shape) / 2 ** self.image.level_near(WORKING_PIXEL_UM))), 1)
+
+        def labels_in(pyramid: Pyramid) -> Array:
+            return cv2.resize(view(pyramid, None, box, side_px=read_px), size, interpolation=cv2.INTER_NEAREST)
+
         picture = np.zeros((*size[::-1], 3), np.float32)
-        for channel, usual, unit, colour in self._layers:
-            contrast = (cv2.resize(view(self.image, channel, box, side_px=side_px), size) - usual) / unit
-            level = np.nan_to_num(np.clip(contrast / _BRIGHTEST, 0, 1))
+        for channel, measured, usual, unit, colour in self._layers:
+            contrast = (cv2.resize(view(self.image, channel, box, side_px=read_px), size) - usual) / unit
+            level = np.nan_to_num(np.clip(contrast / _BRIGHTEST, 0, 1)) * (labels_in(measured) > 0)
             picture += (level / (0.3 + 0.7 * level))[..., None] * colour
         picture = np.minimum(picture, 1)
         for table, labels in self.objects:
-            shown = cv2.resize(view(labels, None, box, side_px=side_px), size, interpolation=cv2.INTER_NEAREST)
+            # An outline just outside its object shows against the dark, and hides none of the stain.
+            shown = cv2.dilate(labels_in(labels).astype(np.float32), np.ones((3, 3), np.uint8))
             edges = outlines(shown)
             for kind, own in table[table["kind"].isin(kinds)].groupby("kind"):
-                picture[edges & np.isin(shown, own.index + 1)] = rgb(COLOURS[str(kind)])
+                picture[edges & np.isin(shown.astype(int), own.index + 1)] = rgb(COLOURS[str(kind)])
                 if dots:  # for those smaller than a pixel
                     centres = own[["x_um", "y_um"]].to_numpy() / self.image.pixel_size_um / box.shape[::-1] * size
                     x, y = np.clip(centres.astype(int), 0, np.array(size) - 1).T
@@ -101,7 +110,7 @@ def _overview(canvas: _Canvas, summary: dict[str, Any]) -> Figure:
         x_um, y_um = table.iloc[len(table) // 2][["x_um", "y_um"]]
         field = canvas.draw(canvas.window(x_um, y_um, FIELD_UM), OVERVIEW_PX, kinds=set(counts))
         pictures.append(encode(field, f"Around x {x_um:,.0f} µm, y {y_um:,.0f} µm"))
-    caption = "Every deposit should have an outline, and granules of lipofuscin none."
+    caption = "Every deposit should have an outline, and lipofuscin none. What was not measured is black."
     if summary["corrections"]:
         caption += " Your corrections dropped {dropped}, changed {changed} and drew {drawn}.".format(
             **summary["corrections"]
@@ -118,7 +127,7 @@ def _overview(canvas: _Canvas, summary: dict[str, Any]) -> Figure:
 def _gallery(canvas: _Canvas, kind: str, table: "pd.DataFrame") -> Figure:
     """Evenly spaced by size within each subtype, so that the doubtful small ones show too."""
     groups = [own.sort_values("area_um2") for _, own in table.groupby("subtype", dropna=False)]
-    wanted = (TILES if kind == "vessel" else 2 * TILES) // len(groups)
+    wanted = (TILES if kind == "vessel" else 3 * TILES // 2) // len(groups)
     pictures = []
     for own in groups:
         for _, one in own.iloc[np.unique(np.linspace(0, len(own) - 1, wanted).round().astype(int))].iterrows():
@@ -126,7 +135,7 @@ def _gallery(canvas: _Canvas, kind: str, table: "pd.DataFrame") -> Figure:
                 one["x_um"], one["y_um"], max((5 if kind == "vessel" else 2.4) * one["area_um2"] ** 0.5, 40)
             )
             subtype = f" {one['subtype']}" if isinstance(one["subtype"], str) else ""
-            label = f"{one.iloc[0]}:{subtype} {one['area_um2']:,.0f} µm²"
+            label = f"{one.iloc[0]}:{subtype} {one['area_um2']:,.0f}\N{NO-BREAK SPACE}µm²"
             pictures.append(encode(canvas.draw(box, TILE_PX, kinds={kind}), label))
     caption = f"{len(pictures)} of {len(table):,}, from the smallest to the largest, with their ids. {_ADVICE[kind]}"
     return Figure(_TITLES[kind], caption, pictures, columns=TILES)
