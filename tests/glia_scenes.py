@@ -12,8 +12,8 @@ SOMA_UM, NUCLEUS_UM, TRUNK_UM, TWIG_UM = 4.5, 3.0, 20.0, 12.0
 _DRAWN_UM = 0.125
 
 
-def draw_glia(centres_um, shape_um, pixel_um, *, lines_um=(), arms=4):
-    """The marker from 0 to 1, and the nuclei's labels. Each arm is a trunk from the soma's centre that forks once."""
+def draw_glia(centres_um, shape_um, pixel_um, *, lines_um=(), soma_um=SOMA_UM):
+    """The marker from 0 to 1, and the nuclei's labels. A cell has four trunks, each of which forks once."""
     shape = [round(side / pixel_um) for side in shape_um]
     fine = max(round(pixel_um / _DRAWN_UM), 1)
     marker, nuclei = np.zeros([side * fine for side in shape], np.uint8), np.zeros(shape, np.int32)
@@ -26,13 +26,13 @@ def draw_glia(centres_um, shape_um, pixel_um, *, lines_um=(), arms=4):
 
     lines_um = list(lines_um)
     for centre in centres_um:
-        for angle in 0.3 + np.arange(arms) * 2 * np.pi / max(arms, 1):
+        for angle in 0.3 + np.arange(4) * np.pi / 2:
             fork = centre + TRUNK_UM * heading(angle)
             lines_um += [(centre, fork), *((fork, fork + TWIG_UM * heading(angle + turn)) for turn in (-0.6, 0.6))]
     for start, end in lines_um:
         cv2.line(marker, point(start), point(end), 200, round(fine / pixel_um))
     for label, centre in enumerate(centres_um, start=1):
-        cv2.circle(marker, point(centre), round(SOMA_UM * fine / pixel_um), 255, -1)
+        cv2.circle(marker, point(centre), round(soma_um * fine / pixel_um), 255, -1)
         cv2.circle(nuclei, point(centre, pixel_um), round(NUCLEUS_UM / pixel_um), label, -1)
     return cv2.resize(marker, shape[::-1], interpolation=cv2.INTER_AREA) / np.float32(255), nuclei.astype(np.uint32)
 

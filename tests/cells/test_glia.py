@@ -29,6 +29,21 @@ def test_a_drawn_cell_gives_its_shape_at_any_pixel_size(kind, pixel_um):
     assert not found["at_edge"].any()
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_swollen_soma_keeps_its_nucleus_and_its_size(kind):
+    light, nuclei = draw_glia([(60, 70)], (130, 130), 0.5, soma_um=9)
+    _, found = label_glia(photograph(light), kind, pixel_size_um=0.5, nuclei=nuclei)
+    assert found["nucleus"].tolist() == [1]
+    assert found["soma_area_um2"][0] == pytest.approx(np.pi * 81, rel=0.25)
+
+
+def test_a_soma_whose_nucleus_is_in_the_next_section_is_kept():
+    light, nuclei = draw_glia([(50, 60), (150, 60)], (120, 200), 0.5)
+    _, found = label_glia(photograph(light), "astrocyte", pixel_size_um=0.5, nuclei=nuclei * (nuclei == 1))
+    assert found["nucleus"].tolist() == [1, 0]
+    np.testing.assert_allclose(somata_um(found), [(50, 60), (150, 60)], atol=1)
+
+
 def test_shapes_of_a_disc_and_a_bar():
     y, x = np.mgrid[:100, :200]
     disc = np.hypot(x - 40, y - 50) <= 20

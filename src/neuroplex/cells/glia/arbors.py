@@ -9,14 +9,14 @@ from scipy.sparse.csgraph import dijkstra
 from skimage.segmentation import watershed
 
 from neuroplex.cells.glia.somata import Seeds
-from neuroplex.cells.glia.stain import Signal, disc
+from neuroplex.cells.glia.stain import Signal, connected, disc
 from neuroplex.cells.working_grid import WORKING_PIXEL_UM
 from neuroplex.geometry import Array, Box
 
 REACH_UM = 80.0  # along a process
 STUMP_UM = 4.0
-_SOMA_BEYOND_SEED_UM = 4.0
-_THICKEST_PROCESS_UM = 1.5  # radius
+# A soma is what a disc of the first radius fits in, up to the second distance from the seed.
+_SOMA_PARTS_UM = ((1.5, 4.0), (3.5, 9.0))
 # A process dips in and out of focus. A faint stretch and a gap count as this many times their length.
 _FAINT_COST, _GAP_COST = 2.0, 6.0
 _THINNEST_SHEET_UM = 2.5  # radius
@@ -39,13 +39,13 @@ def grow_arbors(signal: Signal, seeds: Seeds, *, with_sheets: bool) -> Arbors:
     Microglia may spread into sheets. A sheet of an astrocyte marker is the glia limitans or a scar, and no one cell's.
     """
     stained = (signal.stained | signal.faint | (seeds.labels > 0)) & signal.measured
-    n_pieces, pieces = cv2.connectedComponents(stained.view(np.uint8))
+    n_pieces, pieces = connected(stained)
     stained[stained] = np.bincount(pieces[stained])[pieces[stained]] >= _SMALLEST_PIECE_PX
     if not with_sheets:
         stained &= ~_sheets(signal.stained, seeds.labels > 0)
     passable = stained | ((cv2.dilate(stained.view(np.uint8), disc(_WIDEST_GAP_UM / 2)) > 0) & (signal.height > 0))
     passable[[0, -1]] = passable[:, [0, -1]] = False  # so that no step leaves the window
-    n_networks, networks = cv2.connectedComponents(passable.view(np.uint8))
+    n_networks, networks = connected(passable)
     places = np.flatnonzero(passable)
     network, seed = networks.ravel()[places], seeds.labels.ravel()[places]
     seeded = np.bincount(network[seed > 0], minlength=n_networks)[network] > 0
@@ -60,15 +60,12 @@ def grow_arbors(signal: Signal, seeds: Seeds, *, with_sheets: bool) -> Arbors:
     owner, distance_um = _nearest_seed(_graph(places, effort, basin, stained.shape), seed, solid)
     labels.ravel()[places] = owner
 
-    near, kept = np.zeros(stained.shape, bool), np.zeros(stained.shape, np.uint8)
-    near.ravel()[places] = distance_um <= _SOMA_BEYOND_SEED_UM
-    kept.ravel()[places] = owner > 0
-    # Cytoplasm often stands a little off its nucleus.
-    seeded_px = (seeds.labels > 0) & passable
-    soma = (cv2.morphologyEx(kept, cv2.MORPH_OPEN, disc(_THICKEST_PROCESS_UM)).view(bool) & near) | seeded_px
-    core = np.zeros_like(soma)
-    core.ravel()[places] = (owner > 0) & (distance_um <= _SOMA_BEYOND_SEED_UM + STUMP_UM)
-    core &= cv2.dilate(soma.view(np.uint8), disc(STUMP_UM)).view(bool)
+    from_seed_um = np.full(stained.shape, np.inf, np.float32)
+    from_seed_um.ravel()[places] = np.where(owner > 0, distance_um, np.inf)
+    owned, soma = np.isfinite(from_seed_um).view(np.uint8), from_seed_um == 0
+    for radius_um, within_um in _SOMA_PARTS_UM:
+        soma |= (cv2.morphologyEx(owned, cv2.MORPH_OPEN, disc(radius_um)) > 0) & (from_seed_um <= within_um)
+    core = (from_seed_um <= within_um + STUMP_UM) & (cv2.dilate(soma.view(np.uint8), disc(STUMP_UM)) > 0)
     count = len(seeds.nucleus) + n_pieces
     return Arbors(labels, soma, core, np.pad(seeds.nucleus, (0, n_pieces)), np.arange(count) < len(seeds.nucleus))
 
@@ -82,8 +79,8 @@ def _sheets(stained: Array, seeded: Array) -> Array:
 
 def _basins(signal: Signal, seeds: Array) -> Array:
     """In thick stain that holds a seed, the seed that each pixel is joined to most brightly. Elsewhere 0."""
-    thick = cv2.morphologyEx(signal.stained.view(np.uint8), cv2.MORPH_OPEN, disc(1.0)) | (seeds > 0)
-    n_clumps, clumps, bounds, _ = cv2.connectedComponentsWithStats(thick)
+    thick = (cv2.morphologyEx(signal.stained.view(np.uint8), cv2.MORPH_OPEN, disc(1.0)) > 0) | (seeds > 0)
+    n_clumps, clumps, bounds, _ = cv2.connectedComponentsWithStats(thick.view(np.uint8))
     inside = np.flatnonzero(seeds > 0)
     seed, first = np.unique(seeds.ravel()[inside], return_index=True)
     clump_of_seed = clumps.ravel()[inside[first]]
@@ -94,7 +91,7 @@ def _basins(signal: Signal, seeds: Array) -> Array:
         part = Box(top, left, top + height, left + width).slices
         basins[part] += watershed(-signal.height[part], seeds[part], mask=clumps[part] == clump, connectivity=2)
     # Widened over the thin fringe, which would otherwise lead round the border.
-    return np.where(basins > 0, basins, cv2.dilate(basins, disc(1.5)))
+    return np.where(basins > 0, basins, cv2.dilate(basins, disc(_WIDEST_GAP_UM + 0.5)))
 
 
 def _graph(places: Array, effort: Array, basin: Array, shape: tuple[int, ...]) -> csr_array:

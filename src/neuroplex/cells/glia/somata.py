@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from neuroplex.cells.glia.stain import Contrast, Signal, disc
+from neuroplex.cells.glia.stain import Contrast, Signal, connected, disc
 from neuroplex.cells.runs import Runs
 from neuroplex.cells.working_grid import WORKING_PIXEL_UM
 from neuroplex.geometry import Array
@@ -23,7 +23,8 @@ _LEVEL_STEP = 2**0.5
 _SWELLING = 0.5
 _UM2_PER_GRANULE = 20.0  # glia hold a granule or two; a denser body is a clump of them
 # Where nuclei are stained, a body larger than this would show one.
-_LARGEST_WITHOUT_NUCLEUS_UM2 = 150.0
+_LARGEST_WITHOUT_NUCLEUS_UM2 = 200.0
+_LARGEST_SOMA_UM2 = 500.0
 
 
 class Nuclei(NamedTuple):
@@ -45,13 +46,22 @@ def find_seeds(signal: Signal, contrast: Contrast, nuclei: Nuclei | None, granul
     if nuclei is None:
         seeds, share, largest_um2 = Seeds(np.zeros(signal.height.shape, np.int32), np.zeros(1, np.uint32)), 0.15, np.inf
     else:
-        seeds, share, largest_um2 = _wrapped_nuclei(signal, contrast, nuclei), 0.4, _LARGEST_WITHOUT_NUCLEUS_UM2
+        seeds, share, largest_um2 = _wrapped_nuclei(signal, contrast, nuclei), 0.4, _LARGEST_SOMA_UM2
     least = max(6 * contrast.noise, share * contrast.bright)
     bodies = _bodies(signal, seeds.labels, least=least, largest_um2=largest_um2)
     bodies = _without_swellings(_without_lipofuscin(bodies, granules_xy), seeds.labels, signal)
-    under = np.zeros_like(bodies) if nuclei is None else nuclei.labels
+    nucleus = nucleus_under(
+        bodies, np.zeros_like(bodies) if nuclei is None else nuclei.labels, spoken_for=seeds.nucleus
+    )
+    if nuclei is not None:
+        area_um2 = np.bincount(bodies[bodies > 0], minlength=len(nucleus) + 1)[1:] * WORKING_PIXEL_UM**2
+        bodies = _without(bodies, 1 + np.flatnonzero((nucleus == 0) & (area_um2 > _LARGEST_WITHOUT_NUCLEUS_UM2)))
     labels = np.where(bodies > 0, bodies + (len(seeds.nucleus) - 1), seeds.labels)
-    return Seeds(labels, np.r_[seeds.nucleus, nucleus_under(bodies, under, spoken_for=seeds.nucleus)])
+    return Seeds(labels, np.r_[seeds.nucleus, nucleus])
+
+
+def _without(bodies: Array, unwanted: Array) -> Array:
+    return np.where(np.isin(bodies, unwanted), 0, bodies) if len(unwanted) else bodies
 
 
 def _wrapped_nuclei(signal: Signal, contrast: Contrast, nuclei: Nuclei) -> Seeds:
@@ -112,11 +122,11 @@ def _bodies(signal: Signal, seeds: Array, *, least: float, largest_um2: float) -
     heights, is_taken = body.ravel()[places], taken.ravel()[places]
     n_levels = int(np.log(max(heights.max(initial=0) / least, 1)) / np.log(_LEVEL_STEP)) + 1
     for level in least / 2 * _LEVEL_STEP ** np.arange(n_levels)[::-1]:
-        island = cv2.connectedComponents((land > _LEVEL_STEP * level).view(np.uint8))[1].ravel()[places]
+        island = connected(land > _LEVEL_STEP * level)[1].ravel()[places]
         free = np.flatnonzero((heights >= 2 * level) & ~np.isin(island, island[is_taken]))
         peaks = free[np.unique(island[free], return_index=True)[1]]
         if len(peaks):
-            piece = cv2.connectedComponents((body > level).view(np.uint8))[1].ravel()[places]
+            piece = connected(body > level)[1].ravel()[places]
             is_taken[peaks] = True
             new = piece[peaks][np.bincount(piece)[piece[peaks]] * pixel_um**2 <= largest_um2]
             number = np.zeros(piece.max() + 1, np.int32)
@@ -129,8 +139,7 @@ def _bodies(signal: Signal, seeds: Array, *, least: float, largest_um2: float) -
 def _without_lipofuscin(bodies: Array, granules_xy: Array) -> Array:
     n_granules = np.bincount(bodies[granules_xy[:, 1], granules_xy[:, 0]], minlength=bodies.max() + 1)
     area_um2 = np.bincount(bodies[bodies > 0], minlength=len(n_granules)) * WORKING_PIXEL_UM**2
-    clumps = np.flatnonzero(n_granules[1:] * _UM2_PER_GRANULE > area_um2[1:]) + 1
-    return np.where(np.isin(bodies, clumps), 0, bodies) if len(clumps) else bodies
+    return _without(bodies, 1 + np.flatnonzero(n_granules[1:] * _UM2_PER_GRANULE > area_um2[1:]))
 
 
 def _without_swellings(bodies: Array, seeds: Array, signal: Signal) -> Array:
@@ -142,7 +151,7 @@ def _without_swellings(bodies: Array, seeds: Array, signal: Signal) -> Array:
     soma = somata.ravel()[places]
     strength = np.bincount(soma, signal.height.ravel()[places])
     network = np.zeros(len(strength), np.intp)
-    network[soma] = cv2.connectedComponents((signal.stained | (somata > 0)).view(np.uint8))[1].ravel()[places]
+    network[soma] = connected(signal.stained | (somata > 0))[1].ravel()[places]
     strongest = np.zeros(network.max() + 1)
     np.maximum.at(strongest, network, strength)
     typical = np.median(strongest[np.unique(network[soma])])
@@ -151,14 +160,17 @@ def _without_swellings(bodies: Array, seeds: Array, signal: Signal) -> Array:
 
 
 def nucleus_under(bodies: Array, nuclei: Array, *, spoken_for: Array) -> Array:
-    """For each body, the nucleus that lies under most of it, or 0."""
+    """For each body, the nucleus that lies under much of it or wholly in it, or 0."""
     inside = np.flatnonzero(bodies > 0)
     body, nucleus = bodies.ravel()[inside], nuclei.ravel()[inside]
     (of_body, of_nucleus), shared = np.unique([body, nucleus], axis=1, return_counts=True)
     linked = np.zeros(bodies.max() + 1, np.uint32)
     area, used = np.bincount(body), set(spoken_for.tolist())
+    everywhere = np.sort(nuclei[nuclei > 0]) if len(inside) else nucleus
+    nucleus_area = np.searchsorted(everywhere, of_nucleus, "right") - np.searchsorted(everywhere, of_nucleus)
+    fits = (shared > 0.35 * area[of_body]) | (shared > 0.8 * nucleus_area)
     for pair in np.argsort(-shared, kind="stable"):
-        if of_nucleus[pair] not in used and not linked[of_body[pair]] and shared[pair] > 0.35 * area[of_body[pair]]:
+        if fits[pair] and of_nucleus[pair] not in used and not linked[of_body[pair]]:
             linked[of_body[pair]] = of_nucleus[pair]
             used.add(of_nucleus[pair])
     return linked[1:]

@@ -44,6 +44,11 @@ def disc(radius_um: float, pixel_size_um: float = WORKING_PIXEL_UM) -> Array:
     return np.asarray(np.hypot(steps, steps[:, None]) <= reach + 0.3, np.uint8)
 
 
+def connected(mask: Array) -> tuple[int, Array]:
+    """How many labels there are, 0 included, and the label image of pieces that touch at least at a corner."""
+    return cv2.connectedComponents(mask.view(np.uint8))
+
+
 def survey_contrast(grid: WorkingGrid, run: TaskMap) -> Contrast | None:
     """From windows spread over the section. None where the stain shows nothing but noise."""
     windows = blocks(grid.shape, _SURVEY_PATCHES)
@@ -113,7 +118,7 @@ def _survey(grid: WorkingGrid, patches: Box) -> Array:
     noise, peak = np.maximum(middle - low, least), height[:, -3]
     faintest = middle_ridge + 4 * np.maximum(middle_ridge - low_ridge, least / 2)
     holds = (by_patch(measured, 4).mean(axis=1) > 0.9) & (peak - middle > _STRUCTURE * noise)
-    return np.column_stack([noise, faintest, peak, by_patch(_enlarged(glow), 4).max(axis=1)])[holds]
+    return np.asarray(np.column_stack([noise, faintest, peak, by_patch(_enlarged(glow), 4).max(axis=1)])[holds])
 
 
 def _smoothed(pixels: Array) -> tuple[Array, Array, Array]:
