@@ -48,6 +48,16 @@ def write_bytes(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
+def _read_table(path: Path) -> "pd.DataFrame":
+    """A flag with missing values comes as pandas's `boolean`. As objects it could be neither negated nor stored."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pq.ParquetFile(path).read()
+    flags = [field.name for field in table.schema if field.type == pa.bool_() and table[field.name].null_count]
+    return table.to_pandas().astype(dict.fromkeys(flags, "boolean"))
+
+
 @dataclass(frozen=True)
 class StageFolder:
     """A folder of results, in which each stage keeps its own files and the record of what made them."""
@@ -113,24 +123,18 @@ class SectionResults(StageFolder):
         return Warp.from_json(stored["xenium_from_image"]), stored["pixel_size_um"]
 
     def cells(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.read_parquet(self.folder / CELLS)
+        return _read_table(self.folder / CELLS)
 
     def lesions(self) -> "pd.DataFrame":
-        """Plaques, tangles and vessels, a row each."""
-        import pandas as pd
-
-        return pd.read_parquet(self.folder / LESIONS)
+        """Plaques, tangles and vessels with amyloid, a row each."""
+        return _read_table(self.folder / LESIONS)
 
     def lesion_labels(self) -> Pyramid:
         return Pyramid.open(self.folder / LESION_LABELS)
 
     def glia(self) -> "pd.DataFrame":
         """Astrocyte and microglia profiles, a row each."""
-        import pandas as pd
-
-        return pd.read_parquet(self.folder / GLIA)
+        return _read_table(self.folder / GLIA)
 
     def glia_labels(self, kind: str) -> Pyramid:
         """The profiles of one kind, `astrocyte` or `microglia`."""

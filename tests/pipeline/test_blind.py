@@ -273,3 +273,21 @@ def test_a_damaged_key_is_named(folder, blinded, crops, tmp_path):
     (tmp_path / "key-cut.csv").write_bytes(blinded.key_path.read_bytes()[:120])
     with pytest.raises(InputError, match=r"key-cut\.csv is not a key"):
         read_keys(load_study(write_study(folder, top=f'blind_keys = "{tmp_path.as_posix()}"')))
+
+
+def test_a_whole_run_keeps_grey_matter_and_measures_boxes_as_the_paper_does(folder, blinded):
+    boxes = [("a.png", "plaque", 360, 350, 90, 100), ("a.png", "astrocyte", 130, 230, 40, 40)]
+    write_via(folder / "both.csv", boxes)
+    outcome = api.run(write_study(folder, right='boxes = "both.csv"'), until="cohort", workers=1)
+    assert not outcome.failures
+    obs = outcome.results.cells().obs
+    assert (obs["kept"] == (obs["region"] == "grey matter")).all()
+    assert set(obs["region"]) == {"grey matter", "white matter"}
+
+    section = outcome.results.section("right")
+    (plaque,), (astrocyte,) = section.lesions().itertuples(), section.glia().itertuples()
+    assert (astrocyte.x_um, astrocyte.y_um, astrocyte.layer) == (pytest.approx(120), pytest.approx(200), "III")
+    assert astrocyte.ALDH1L1 == pytest.approx(900, rel=0.05)
+    between_um = np.hypot(405 * 0.8 - 120, 400 * 0.8 - 200)
+    assert astrocyte.plaque_distance_um == pytest.approx(between_um - np.sqrt(plaque.area_um2 / np.pi))
+    assert section.cells()["layer_estimated"].dtype == "boolean"
