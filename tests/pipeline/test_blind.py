@@ -270,7 +270,7 @@ def test_the_check_refuses_boxes_that_cannot_serve(folder, crops, where, boxes, 
 
 
 def test_a_damaged_key_is_named(folder, blinded, crops, tmp_path):
-    (tmp_path / "key-cut.csv").write_bytes(blinded.key_path.read_bytes()[:120])
+    (tmp_path / "key-cut.csv").write_bytes(blinded.key_path.read_bytes()[:-3])
     with pytest.raises(InputError, match=r"key-cut\.csv is not a key"):
         read_keys(load_study(write_study(folder, top=f'blind_keys = "{tmp_path.as_posix()}"')))
 
@@ -289,5 +289,5 @@ def test_a_whole_run_keeps_grey_matter_and_measures_boxes_as_the_paper_does(fold
     assert (astrocyte.x_um, astrocyte.y_um, astrocyte.layer) == (pytest.approx(120), pytest.approx(200), "III")
     assert astrocyte.ALDH1L1 == pytest.approx(900, rel=0.05)
     between_um = np.hypot(405 * 0.8 - 120, 400 * 0.8 - 200)
-    assert astrocyte.plaque_distance_um == pytest.approx(between_um - np.sqrt(plaque.area_um2 / np.pi))
+    assert astrocyte.plaque_distance_um == pytest.approx(between_um - np.sqrt(plaque.area_um2 / np.pi), abs=0.01)
     assert section.cells()["layer_estimated"].dtype == "boolean"

@@ -64,7 +64,7 @@ def read_keys(study: Study) -> dict[str, Crop]:
     """Every crop that was ever written for this study, by code."""
     crops: dict[str, Crop] = {}
     for path in key_paths(study):
-        lines = read_text(path).splitlines()
+        lines, batch = read_text(path).splitlines(), None
         try:
             delimiter = max(",;\t", key=lines[0].count)  # a spreadsheet may have saved it
             for row in csv.DictReader(lines, delimiter=delimiter):
@@ -73,6 +73,8 @@ def read_keys(study: Study) -> dict[str, Crop]:
                 crop = Crop(code, batch, section, donor, layer, *map(int, texts[5:]))
                 if min(crop.width_px, crop.side_px) < 1 or crops.setdefault(code.casefold(), crop) != crop:
                     raise ValueError(f"{code} has no size, or is in another key too")
+            if len({crop.side_px for crop in crops.values() if crop.batch == batch}) > 1:
+                raise ValueError("its crops differ in size, as if it were cut short")
         except (IndexError, KeyError, AttributeError, ValueError, csv.Error) as error:
             raise InputError(
                 f"{path} is not a key as `neuroplex blind` wrote it ({error}). Restore it from a copy."

@@ -71,7 +71,8 @@ def estimate_layers(results: SectionResults, drawn: Sequence[Annotation]) -> tup
         if (measured := _averaged(results.measured(each), (), step_px) > 0.99).any():
             judged &= measured
     seen = grid.holds(points_um) & judged[grid.index_of(points_um)] & cells["cell_type"].notna().to_numpy()
-    typed = _typed(cells[seen], _marked_types(results))
+    # Vessels come in clumps, and are no more common in white matter.
+    typed = _typed(cells[seen & (cells["cell_type"] != "vascular")], _marked_types(results))
     has_neurons = typed.is_neuron.sum() >= FEWEST_NEURONS
 
     matter = np.full(grid.shape, UNKNOWN, np.uint8)
