@@ -58,10 +58,16 @@ def test_neither_brightness_nor_pixel_size_nor_a_vessel_stain_is_needed(look):
 
 
 def test_a_control_has_vessels_and_no_lesions():
-    images, truth = rough_scene(102, diseased=False)
+    images, truth = scene(102, diseased=False)
     found = find_in_arrays(images, pixel_size_um=PIXEL_UM)
     assert {lesion.kind for lesion in found} == {"vessel"}
     assert f1(outlines(found, "vessel"), planted(truth, "vessel")) >= 0.95
+
+
+def test_a_background_that_was_subtracted_and_cut_off_at_zero_makes_no_lesions():
+    images = scene(102, diseased=False)[0]
+    cut = {role: np.maximum(image - np.median(image), 0) for role, image in images.items()}
+    assert {lesion.kind for lesion in find_in_arrays(cut, pixel_size_um=PIXEL_UM)} == {"vessel"}
 
 
 def test_tau_carried_into_the_vessel_stain_makes_no_vessel():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import cv2
 import numpy as np
 import shapely
 
@@ -13,6 +14,7 @@ from neuroplex.pathology.tangles import stained_tau, thick_tau
 
 LEAST_PIECE_UM2 = 12.0
 _LEAST_LEVEL = 1.4
+_GRANULAR_AREA_UM2 = 150.0
 _CORE_CONTRAST = 2.6  # over the plaque's own body
 _DENSE_CONTRAST = 3.0  # over the section's fainter plaques
 _LEAST_NEURITE_SHARE = 0.05
@@ -42,7 +44,7 @@ def judge_amyloid(crop: Crop, *, min_plaque_area_um2: float) -> Iterator[Lesion]
             continue
         if caa.is_large_vessel(crop, body, amyloid) or (not beside_ring and caa.is_broken_wall(crop, body)):
             yield caa.as_caa(crop, body)._replace(kind="wall")
-        elif not crop.is_adrift(body):
+        elif not crop.is_adrift(body) and (crop.witnesses or not _is_granular(crop, body, amyloid)):
             for plaque in _separated(crop, masks.filled(masks.closed(body, crop.px(2))), amyloid):
                 if (outline := crop.outline(plaque)).area >= min_plaque_area_um2:
                     level = float(np.median(amyloid[plaque]))
@@ -82,6 +84,14 @@ def _bodies(crop: Crop, piece: Array, amyloid: Array) -> Iterator[Array]:
     for body in masks.parts(masks.closed(solid, crop.px(1.5)), crop.area_px(LEAST_PIECE_UM2)):
         if np.median(amyloid[body]) > _LEAST_LEVEL:
             yield body
+
+
+def _is_granular(crop: Crop, body: Array, amyloid: Array) -> bool:
+    """Whether it is a cell's worth of separate grains. With no other stain, nothing else tells lipofuscin."""
+    if body.sum() > crop.area_px(_GRANULAR_AREA_UM2):
+        return False
+    broad = cv2.morphologyEx(amyloid, cv2.MORPH_OPEN, masks.disc(max(crop.px(1.7), 1)))
+    return bool(broad[body].mean() < 0.7 * amyloid[body].mean())
 
 
 def _cores(crop: Crop, plaque: Array, amyloid: Array) -> list[Array]:

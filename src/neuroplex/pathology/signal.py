@@ -1,5 +1,6 @@
 """A stain's light above the section's own background, and how much of it is more than chance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ _TEXTURE_UM = 0.8
 _LEAST_TEXTURES = 4.0
 # Autofluorescence is mottled, and over a whole section its rarest patches pass any test against noise.
 _LEAST_GLOW_SHARE = 0.2
+_LEAST_PEAK_SHARE = 0.04
+_CLIPPED_SHARE = 0.15
 
 
 class Stain(NamedTuple):
@@ -74,26 +77,33 @@ class Signal:
 
 def calibrate(stain: Stain, overview: Stain, tissue: TissueMap, *, pixel_size_um: float) -> Signal:
     """`overview` is the same stain on the grid of `tissue`."""
-    light, seen = overview.read(Box.whole(tissue.mask.shape))
+    overview_light, seen = overview.read(Box.whole(tissue.mask.shape))
     seen = masks.shrunk(seen, 1.5) if masks.shrunk(seen, 1.5).any() else seen
     inside = seen & tissue.mask if (seen & tissue.mask).any() else seen
     if not inside.any():
         return Signal(stain, np.zeros((1, 1), np.float32), 1)
-    usual, glass = float(np.median(light[inside])), seen & ~masks.grown(tissue.mask, 2)
+    usual, glass = float(np.median(overview_light[inside])), seen & ~masks.grown(tissue.mask, 2)
     # With no glass in view, some of the level may be the camera's offset.
-    glow = usual - float(np.median(light[glass])) if glass.any() else usual / 2
+    glow = usual - float(np.median(overview_light[glass])) if glass.any() else usual / 2
 
     # Glass counts as usual tissue, so that neither the tissue's edge nor a scrap of meninges stands out from it.
     step, factor = max(round(_NODE_UM / tissue.pixel_size_um), 1), round(tissue.pixel_size_um / pixel_size_um)
-    coarse = cv2.medianBlur(np.where(inside, light, np.float32(usual)), 3)
+    coarse = cv2.medianBlur(np.where(inside, overview_light, np.float32(usual)), 3)
     coarse = np.pad(coarse, (0, step), mode="edge")[step // 2 :: step, step // 2 :: step]
+
+    # With no background to go by, only the brightest light gives a scale.
+    raw = _samples(lambda box: stain.pixels[box.slices], stain.pixels.shape, inside, factor)
+    is_clipped = bool(np.mean(raw == raw.min()) > _CLIPPED_SHARE)
+    floor = _LEAST_PEAK_SHARE * (float(overview_light[inside].max()) - usual) if is_clipped else 0.0
 
     def above(background: Array) -> Signal:
         # The brighter side wins at a border, such as that of white matter.
         signal = Signal(stain, masks.local_peak(background, 1), step * factor)
-        texture = _texture(signal, inside, factor, pixel_size_um)
-        # In an image with no background at all, only the brightest light gives a scale.
-        floor = 0.01 * (float(light[inside].max()) - usual) if texture == 0 else 0.0
+        sigma_px = _TEXTURE_UM / pixel_size_um
+        values = _samples(lambda box: masks.smoothed(signal.read(box), sigma_px), stain.pixels.shape, inside, factor)
+        dark, middle, light = np.percentile(values, [15.9, 50, 84.1]).tolist()
+        # Lesions do not touch the darker half of the pixels, but a background cut off at zero has no such half.
+        texture = light - middle if is_clipped else middle - dark
         return replace(signal, unit=max(_LEAST_TEXTURES * texture, _LEAST_GLOW_SHARE * glow, floor) or 1.0)
 
     # With the clear lesions set aside, a narrower median can follow uneven lighting.
@@ -102,13 +112,12 @@ def calibrate(stain: Stain, overview: Stain, tissue: TissueMap, *, pixel_size_um
     return above(ndimage.median_filter(np.where(is_stained, wide, coarse), _NARROW_NODES, mode="reflect"))
 
 
-def _texture(signal: Signal, inside: Array, factor: int, pixel_size_um: float) -> float:
-    """The standard deviation of unstained tissue, from the darker half of its pixels, which lesions do not touch."""
-    boxes = [box for box in blocks(signal.stain.pixels.shape, _SAMPLE_PX) if inside[box.reduced(factor).slices].any()]
+def _samples(read: Callable[[Box], Array], shape: tuple[int, ...], inside: Array, factor: int) -> Array:
+    """Pixels of the tissue, from windows spread over it."""
+    boxes = [box for box in blocks(shape, _SAMPLE_PX) if inside[box.reduced(factor).slices].any()]
     samples = []
     for box in boxes[:: -(-len(boxes) // _SAMPLES)]:
         rows, columns = (np.arange(part.start, part.stop, 3) // factor for part in box.slices)
-        smooth = masks.smoothed(signal.read(box), _TEXTURE_UM / pixel_size_um)[::3, ::3]
-        samples.append(smooth[inside.take(rows, 0, mode="clip").take(columns, 1, mode="clip")])
+        samples.append(read(box)[::3, ::3][inside.take(rows, 0, mode="clip").take(columns, 1, mode="clip")])
     values = np.concatenate(samples)
-    return float(np.diff(np.percentile(values, [15.9, 50]))[0]) if len(values) else 0.0
+    return values if len(values) else np.zeros(1)

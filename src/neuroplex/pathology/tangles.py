@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import shapely
 
-from neuroplex.geometry import Array
+from neuroplex.geometry import Array, Box
 from neuroplex.pathology import masks
 from neuroplex.pathology.crop import Crop
 from neuroplex.pathology.objects import Lesion
@@ -21,7 +21,10 @@ _LONGEST_PER_WIDTH = 7.0  # a thick dendrite goes on and on
 _CROSSING_AREA_UM2 = 50.0
 _CROSSING_HALF_WIDTH_UM = 1.75
 _CROSSING_LEVEL_SHARE = 0.35
-_ARM_UM = 5.0
+_THREAD_PAIR_HALF_WIDTH_UM = 2.25
+_MOST_ARMS_UM2 = ((_THREAD_PAIR_HALF_WIDTH_UM, 17), (2.6, 27), (3.1, 40))  # below each half width in µm
+_ZOOM = 4
+_ARM_UM = 8.0
 _LEAST_LEVEL = 2.5
 _LEAST_OVER_THREADS = 1.3
 _FLAME_ASPECT = 1.6
@@ -52,7 +55,8 @@ def judge_tangle(crop: Crop) -> Iterator[Lesion]:
     stout = masks.opened(crop.piece & bright, max(crop.px(_LEAST_HALF_WIDTH_UM), 1))
     for core in masks.parts(stout, crop.area_px(0.8 * LEAST_AREA_UM2)):
         body = masks.grown(core, max(crop.px(1), 1)) & bright
-        if not _is_cell_sized(crop, body) or _is_crossing(crop, body, bright):
+        half_width_um = _half_width_um(crop, body, tau - 0.5 * level)
+        if not _is_cell_sized(crop, body, half_width_um) or _is_crossing(crop, body, tau > 0.45 * level, half_width_um):
             continue
         if not crop.is_false(body, tau, rival="amyloid") and not crop.is_adrift(body):
             length_px, width_px = masks.length_and_width_px(body)
@@ -60,20 +64,26 @@ def judge_tangle(crop: Crop) -> Iterator[Lesion]:
             yield Lesion("tangle", subtype, crop.outline(body), level=level)
 
 
-def _is_crossing(crop: Crop, body: Array, bright: Array) -> bool:
-    """Whether more threads run out of it than a body of its width would meet by chance."""
-    distance, half_width_um = masks.distance_px(body), masks.half_width_px(body) * crop.pixel_size_um
-    near = bright & (distance > crop.px(1.2)) & (distance <= crop.px(_ARM_UM) + 1.5)
-    arms = sum(
-        distance[arm].min() <= crop.px(1.2) + 1.5 and distance[arm].max() >= crop.px(_ARM_UM)
-        for arm in masks.parts(near)
-    )
-    return bool(arms > (1 if half_width_um < 2.5 else 2 if half_width_um < 3 else np.inf))
+def _half_width_um(crop: Crop, body: Array, excess: Array) -> float:
+    """To a fraction of a pixel, since a tangle may be only a pixel or two wider than a thread."""
+    window = Box.holding(body).grown(2).slices
+    within = np.where(masks.grown(body, 1.5), excess, np.minimum(excess, 0))[window]
+    enlarged = cv2.resize(within, None, fx=_ZOOM, fy=_ZOOM) > 0
+    return masks.half_width_px(enlarged) * crop.pixel_size_um / _ZOOM
 
 
-def _is_cell_sized(crop: Crop, body: Array) -> bool:
-    half_width_px = masks.half_width_px(body)
-    largest_px = min(_LONGEST_PER_WIDTH * (2 * half_width_px) ** 2, crop.area_px(_LARGEST_AREA_UM2))
+def _is_crossing(crop: Crop, body: Array, bright: Array, half_width_um: float) -> bool:
+    """Whether it is narrow, and goes on into more thread of its own brightness than a tangle would meet by chance."""
+    distance = masks.distance_px(body)
+    joined = [part for part in masks.parts(bright & (distance < crop.px(_ARM_UM))) if (part & body).any()]
+    arms_px = sum((part & (distance > crop.px(1.5))).sum() for part in joined)
+    return any(half_width_um < below_um and arms_px > crop.area_px(most_um2) for below_um, most_um2 in _MOST_ARMS_UM2)
+
+
+def _is_cell_sized(crop: Crop, body: Array, half_width_um: float) -> bool:
+    half_width_px = crop.px(half_width_um)
+    longest = _LONGEST_PER_WIDTH / (2 if half_width_um < _THREAD_PAIR_HALF_WIDTH_UM else 1)
+    largest_px = min(longest * (2 * half_width_px) ** 2, crop.area_px(_LARGEST_AREA_UM2))
     if body.sum() < crop.area_px(_CROSSING_AREA_UM2):
         is_plump = half_width_px >= crop.px(_CROSSING_HALF_WIDTH_UM) and body.sum() > 0.85 * masks.hull(body).sum()
         return bool(is_plump and body.sum() >= crop.area_px(LEAST_AREA_UM2))

@@ -19,10 +19,11 @@ from neuroplex.results import LESION_LABELS, LESIONS, SectionResults
 if TYPE_CHECKING:
     import pandas as pd
 
-OVERVIEW_PX, TILE_PX, TILES = 560, 112, 8
+OVERVIEW_PX, TILE_PX, TILES = 480, 96, 8
 FIELD_UM = 500.0
 _STAIN_COLOURS = {"amyloid": "FF3018", "tau": "20FF20", "vascular": "3060FF"}
-_BRIGHTEST = 40.0  # in units of the least contrast that counts, so that a control looks as empty as it is
+# In units of the least contrast that counts, so that a control looks as empty as it is.
+_DARKEST, _BRIGHTEST = 0.4, 40.0
 _TITLES = {"plaque": "Plaques", "tangle": "Tangles", "caa": "CAA", "vessel": "Vessels"}
 _ADVICE = {
     "plaque": "Each outline should follow the edge of one deposit.",
@@ -72,7 +73,7 @@ class _Canvas:
         picture = np.zeros((*size[::-1], 3), np.float32)
         for channel, measured, usual, unit, colour in self._layers:
             contrast = (cv2.resize(view(self.image, channel, box, side_px=read_px), size) - usual) / unit
-            level = np.nan_to_num(np.clip(contrast / _BRIGHTEST, 0, 1)) * (labels_in(measured) > 0)
+            level = np.nan_to_num(np.clip((contrast - _DARKEST) / _BRIGHTEST, 0, 1)) * (labels_in(measured) > 0)
             picture += (level / (0.3 + 0.7 * level))[..., None] * colour
         picture = np.minimum(picture, 1)
         for table, labels in self.objects:
@@ -127,7 +128,7 @@ def _overview(canvas: _Canvas, summary: dict[str, Any]) -> Figure:
 def _gallery(canvas: _Canvas, kind: str, table: "pd.DataFrame") -> Figure:
     """Evenly spaced by size within each subtype, so that the doubtful small ones show too."""
     groups = [own.sort_values("area_um2") for _, own in table.groupby("subtype", dropna=False)]
-    wanted = (TILES if kind == "vessel" else 3 * TILES // 2) // len(groups)
+    wanted = (2 * TILES if kind == "plaque" else TILES) // len(groups)
     pictures = []
     for own in groups:
         for _, one in own.iloc[np.unique(np.linspace(0, len(own) - 1, wanted).round().astype(int))].iterrows():
