@@ -287,7 +287,7 @@ def test_a_whole_run_keeps_grey_matter_and_measures_boxes_as_the_paper_does(fold
     section = outcome.results.section("right")
     (plaque,), (astrocyte,) = section.lesions().itertuples(), section.glia().itertuples()
     assert (astrocyte.x_um, astrocyte.y_um, astrocyte.layer) == (pytest.approx(120), pytest.approx(200), "III")
-    assert astrocyte.ALDH1L1 == pytest.approx(900, rel=0.05)
+    assert section.glia()["ALDH1L1"][0] == pytest.approx(900, rel=0.05)
     between_um = np.hypot(405 * 0.8 - 120, 400 * 0.8 - 200)
     assert astrocyte.plaque_distance_um == pytest.approx(between_um - np.sqrt(plaque.area_um2 / np.pi), abs=0.01)
-    assert section.cells()["layer_estimated"].dtype == "boolean"
+    assert set(obs["layer_estimated"].dropna()) == {1}

@@ -83,7 +83,8 @@ def estimate_layers(results: SectionResults, drawn: Sequence[Annotation]) -> tup
             on_glass = glass & (grid.distance_um(tissue) > 3 * grid.step_um) & (grid.counts(points_um) == 0)
             matter[~on_glass] = np.where(white, WHITE, GREY)[~on_glass]
     neurons = np.where(judged, grid.counts(typed.points_um[typed.is_neuron]), np.nan) if has_neurons else None
-    grey = tissue & ~white & ~not_cortex
+    # With the squares that the scan's edge or a small gap cuts through, which hold cells too.
+    grey = (grid.distance_um(tissue) < 2.5 * grid.step_um) & ~glass & ~white & ~not_cortex
     depth = find_depth(grid, grey=grey, white=white, glass=glass | (not_cortex & ~white), neurons=neurons)
 
     why_not = "it shows no clear pial surface" if np.isnan(depth).all() else None

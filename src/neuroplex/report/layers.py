@@ -39,7 +39,8 @@ def blocks(section: SectionResults) -> Iterator[Block]:
         inside = parts == code
         picture[inside] = (1 - _TINT) * picture[inside] + _TINT * rgb(colour)
         picture[outlines(inside)] = rgb(colour)
-        legend.append((f"{name}, {area_mm2:.2g} mm²" if area_mm2 < 10 else f"{name}, {area_mm2:.0f} mm²", colour))
+        rest = " with no layer" if summary["layers"] and name.casefold() in ("grey matter", "gray matter") else ""
+        legend.append((f"{name}{rest}, {area_mm2:{'.2g' if area_mm2 < 10 else '.0f'}} mm²", colour))
     pictures = [encode(with_scale_bar(picture, width_um=width_um), channels[shown]["name"])]
     yield Figure("Regions and layers", _caption(summary), pictures, columns=2, legend=legend)
 
