@@ -1,6 +1,6 @@
 """Score glial profiles against known truth, and time the pathology and glia stages against the yardstick's floor.
 
-    python benchmarks/glia.py [simulated] [real] [speed] [--seed 500] [--tile-px 1800] [--keep FOLDER]
+    python benchmarks/glia.py [simulated] [real] [speed] [--seed 900] [--tile-px 1800] [--keep FOLDER]
 
 `real` and `speed` need NEUROPLEX_TEST_DATA (default `../shared`); `speed` needs Linux. With `--keep`, simulations and
 earlier stages are reused, and `real` leaves overlays there.
@@ -157,7 +157,7 @@ def main():
     parts = {"simulated": simulated, "real": real, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=["simulated", "real"], help=", ".join(parts))
-    parser.add_argument("--seed", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=900)
     parser.add_argument("--tile-px", type=int, default=1800)
     parser.add_argument("--sides", type=int, nargs="+", default=[4], help="tiles along each side, for `speed`")
     parser.add_argument("--keep", type=Path)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PLURAL = {"astrocyte": "Astrocytes", "microglia": "Microglia"}
-_FIELD_PX, _PORTRAIT_PX, _PORTRAIT_UM, _PORTRAITS = 300, 120, 70.0, 8
+_FIELD_PX, _PORTRAIT_PX, _PORTRAIT_UM, _PORTRAITS = 300, 120, 70.0, 6
 _COLOURS = ("FFC800", "00E5FF", "FF5AD9", "6BFF5A", "FF7A45")
 _NO_SOMA_COLOUR = "7C8CFF"
 _GFAP_NOTE = (
