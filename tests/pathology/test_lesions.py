@@ -124,3 +124,12 @@ def test_confluent_staining_is_cut_the_same_way_whatever_the_blocks():
         cut = [pieces.cut(mask[box.slices], box, least_px=9) for box in blocks(mask.shape, block_px)]
         boxes = [piece.box for piece in pieces.join(cut, least_px=9)]
         assert boxes == [Box(5, 100, 30, 1024), Box(5, 1024, 30, 2048), Box(5, 2048, 30, 2400)]
+
+
+@pytest.mark.parametrize(("crop", "largest"), [(0, "plaque"), (1, "caa"), (3, "plaque"), (4, "caa")])
+def test_the_largest_deposit_in_real_human_amyloid(shared, crop, largest):
+    """Brightfield, so the stain's density stands in for fluorescence. The kinds are model-labelled."""
+    path = sorted((shared / "data/human-amyloid-ihc").glob("*.jpg"))[crop]
+    density = -np.log((cv2.imread(str(path)) + 1.0) / 256) @ (0.5, 0.5, -0.8)
+    found = find_in_arrays({"amyloid": density}, pixel_size_um=0.5)
+    assert max(found, key=lambda lesion: lesion.area_um2).kind == largest

@@ -133,7 +133,7 @@ def test_an_impossible_plan_is_refused(options, message):
 
 def test_the_cohort_is_a_valid_study_and_the_same_on_threads(tmp_path, monkeypatch):
     plans = [replace(plan, microscope=Microscope(grid=(1, 2), tile_px=64)) for plan in cohort.cohort_plans()]
-    monkeypatch.setattr(cohort, "cohort_plans", lambda seed: plans)
+    monkeypatch.setattr(cohort, "cohort_plans", lambda seed, panel: plans)
 
     def on_threads(function, items, label):
         with ThreadPoolExecutor(2) as pool:

@@ -20,10 +20,10 @@ from neuroplex.tasks import TaskMap, in_turn
 _HOSTS = {
     "chicken": ("MAP2", "GFAP"),
     "rabbit": ("NRGN", "GAD1/2", "TMEM119", "PHF", "CD31", "TSPO", "ALDH1L1", "EAAT1", "FTL", "Aβ"),
-    "mouse": ("CNP", "4G8", "Aβ1-40", "MHC2", "CD68", "VIM", "GS", "HuC/D", "PHF1"),
+    "mouse": ("CNP", "4G8", "Aβ1-40", "MHC2", "CD68", "VIM", "GS", "PHF1"),
     "goat": ("IBA1", "APOE", "YKL-40"),
     "guinea pig": ("PVALB", "EAAT2"),
-    "rat": ("CD74",),
+    "rat": ("CD74", "HuC/D"),
 }
 
 
