@@ -23,8 +23,8 @@ from neuroplex.cells.measure import measure_cells
 from neuroplex.cells.nuclei import label_nuclei
 from neuroplex.geometry import px_from_um, um_from_px
 from neuroplex.markers import CELL_TYPES
-from neuroplex.pipeline.marker_types import type_by_markers
 from neuroplex.pipeline.stage import SectionJob
+from neuroplex.pipeline.types.by_markers import type_by_markers
 from neuroplex.pipeline.workers import Watcher, worker_threads
 from neuroplex.simulate.defects import CarryOver, Defect
 from neuroplex.simulate.plan import SectionPlan

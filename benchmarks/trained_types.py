@@ -31,7 +31,7 @@ from neuroplex.io.pyramid import BLOCK_LEVELS, BLOCK_PX, Pyramid
 from neuroplex.markers import CELL_TYPES
 from neuroplex.pipeline.check import check_study
 from neuroplex.pipeline.stage import SectionJob
-from neuroplex.pipeline.trained_types import predict_types
+from neuroplex.pipeline.types.by_model import predict_types
 from neuroplex.pipeline.workers import Watcher, worker_threads
 from neuroplex.results import CELLS, Results
 from neuroplex.simulate.microscope import Microscope

@@ -84,8 +84,8 @@ def write_bundle(folder, rows):
 def ours(folder, job):
     from neuroplex.io.xenium.bundle import open_bundle
     from neuroplex.io.xenium.cells import read_segmentation
-    from neuroplex.pipeline.xenium_counts import Rule, count_transcripts, vendor_counts
-    from neuroplex.pipeline.xenium_frame import read_footprints
+    from neuroplex.pipeline.xenium.counts import Rule, count_transcripts, vendor_counts
+    from neuroplex.pipeline.xenium.frame import read_footprints
     from neuroplex.rna.assign import CellMask
     from neuroplex.rna.footprints import Territories
     from neuroplex.tasks import in_turn

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 from neuroplex.pipeline.check import StudyCheck, check_study
 from neuroplex.pipeline.run import RunOutcome, run_study
-from neuroplex.pipeline.trained_types import check_model
+from neuroplex.pipeline.types.by_model import check_model
 from neuroplex.pipeline.workers import Watcher
 from neuroplex.results import Results
 from neuroplex.study import load_study
 
 if TYPE_CHECKING:
-    from neuroplex.pipeline.blind import BlindOutcome
-    from neuroplex.pipeline.train import TrainOutcome
+    from neuroplex.pipeline.blind.command import BlindOutcome
+    from neuroplex.pipeline.train.command import TrainOutcome
 
 __all__ = [
     "Results",
@@ -68,7 +68,7 @@ def train(
 
     The same call again resumes a training that was stopped, or returns the finished one. Needs the `deep` extra.
     """
-    from neuroplex.pipeline.train import train_study
+    from neuroplex.pipeline.train.command import train_study
 
     return train_study(
         Path(study),
@@ -99,8 +99,8 @@ def blind(
 
     The study is first run as far as `types`, into `results`, where that is not up to date.
     """
-    from neuroplex.pipeline.blind import blind_study
-    from neuroplex.pipeline.blind_crops import Sampling
+    from neuroplex.pipeline.blind.command import blind_study
+    from neuroplex.pipeline.blind.crops import Sampling
 
     return blind_study(
         Path(study),

@@ -23,10 +23,15 @@ CELLS = "cells.parquet"
 CELL_MASKS = f"{IMAGE}/labels/cells"
 LESIONS = "lesions.parquet"
 LESION_LABELS = f"{IMAGE}/labels/lesions"
+OUTLINES = "lesions.geojson"
+VESSELS = "vessels.parquet"
+VESSEL_LABELS = f"{IMAGE}/labels/vessels"
+BURDEN = "burden.parquet"
 GLIA = "glia.parquet"
 GLIA_LABELS = {"astrocyte": f"{IMAGE}/labels/astrocytes", "microglia": f"{IMAGE}/labels/microglia"}
 TRANSCRIPTS = "transcripts.parquet"
 COHORT_CELLS = "cohort/cells.h5ad"
+MODELS = "models"
 RECORD = "record.json"
 
 

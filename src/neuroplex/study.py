@@ -35,7 +35,9 @@ _FIXED_COLUMNS = frozenset(
     {"cell_id", "profile_id", "label", "x_um", "y_um", "area_um2", "cell_area_um2", "section", "donor", "state"}
     | {"cell_type", "cell_type_probability", "region", "layer", "depth", "region_estimated", "layer_estimated"}
     | {"plaque_distance_um", "tangle_distance_um", "caa_distance_um", "saturated_channels", "lipofuscin_granules"}
-    | {"n_nuclei", "n_transcripts", "n_genes", "n_controls", "all_regions", "labelled_type"}
+    | {"n_nuclei", "n_transcripts", "n_genes", "n_controls", "all_regions", "labelled_type", "has_soma", "at_edge"}
+    | {"soma_area_um2", "process_length_um", "branch_points", "ramification", "territory_um2", "in_analysis"}
+    | {"plaque_unseen_nearer", "tangle_unseen_nearer", "caa_unseen_nearer"}
 )
 
 

@@ -8,8 +8,8 @@ import safetensors.numpy
 
 from neuroplex.errors import InputError
 from neuroplex.io.model_file import ModelHeader, encode_arrays, encode_model, read_model
-from neuroplex.pipeline import trained_types
-from neuroplex.pipeline.model_channels import default_channels, named_channels
+from neuroplex.pipeline.types import by_model as trained_types
+from neuroplex.pipeline.types.model_channels import default_channels, named_channels
 from neuroplex.study import Study
 
 WEIGHTS = {"kernel": np.arange(600, dtype=np.float32).reshape(20, 30).T, "count": np.array(3)}
@@ -86,7 +86,7 @@ def test_checking_a_model_imports_no_torch(path):
     script = f"""
 import contextlib, sys
 from neuroplex.errors import InputError
-from neuroplex.pipeline.trained_types import check_model
+from neuroplex.pipeline.types.by_model import check_model
 from neuroplex.study import Study
 with contextlib.suppress(InputError):
     check_model(Study(folder={str(path.parent)!r}, types={{"model": "m.safetensors"}}), {{}})

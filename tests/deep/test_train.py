@@ -17,7 +17,7 @@ from neuroplex.io.model_file import encode_model, read_model
 from neuroplex.markers import CELL_TYPES
 from neuroplex.pipeline.check import check_study
 from neuroplex.pipeline.stage import SectionJob
-from neuroplex.pipeline.trained_types import predict_types
+from neuroplex.pipeline.types.by_model import predict_types
 from neuroplex.simulate.defects import Defect
 from neuroplex.simulate.microscope import Microscope
 from neuroplex.simulate.plan import SectionPlan

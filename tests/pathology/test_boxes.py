@@ -3,7 +3,7 @@ import pytest
 from skimage.draw import disk
 
 from neuroplex.pathology.boxes import otsu_profile
-from neuroplex.pipeline.boxes_files import kind_named
+from neuroplex.pipeline.drawn.box_files import kind_named
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [(np.uint8, 1), (np.uint16, 300), (np.float32, 0.001)])

@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 from neuroplex import api
 from neuroplex.cli.main import app
 from neuroplex.errors import InputError
-from neuroplex.pipeline.blind_key import read_keys
-from neuroplex.pipeline.boxes import box_inputs, boxed_profiles, searched_area
-from neuroplex.pipeline.layers import find_layers, load_layers, make_layers
+from neuroplex.pipeline.blind.key import read_keys
+from neuroplex.pipeline.drawn.boxes import box_inputs, boxed_profiles, searched_area
+from neuroplex.pipeline.pathology.layers import find_layers, load_layers, make_layers
 from neuroplex.pipeline.stage import SectionJob
 from neuroplex.report.layers import blocks, methods
 from neuroplex.results import Results, SectionResults

@@ -12,7 +12,7 @@ from lesion_scenes import SIDE_UM, Look, rough_scene
 from neuroplex import api
 from neuroplex.errors import InputError
 from neuroplex.io.annotations import read_annotations
-from neuroplex.pipeline.lesion_distances import distance_columns
+from neuroplex.pipeline.pathology.distances import distance_columns
 from neuroplex.report.pathology import blocks, methods
 
 PIXEL_UM = 0.55  # so that the image spans four blocks

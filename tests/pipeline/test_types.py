@@ -10,8 +10,8 @@ from neuroplex import api
 from neuroplex.errors import InputError
 from neuroplex.io.annotations import read_annotations
 from neuroplex.markers import CELL_TYPES, cell_type_name
-from neuroplex.pipeline.annotations import check_annotations, drawings_in_image_um
-from neuroplex.pipeline.marker_types import type_markers
+from neuroplex.pipeline.drawn.annotations import check_annotations, drawings_in_image_um
+from neuroplex.pipeline.types.by_markers import type_markers
 from neuroplex.report.types import blocks
 from neuroplex.results import SectionResults
 from neuroplex.study import Annotation, Cycle, Section, Study
@@ -106,7 +106,7 @@ def test_a_trained_model_replaces_the_markers(folder, monkeypatch):
         first = np.where(cells["label"] == 1, np.nan, np.where(cells["label"] % 2, 0.9, 0.5))
         return ["OPC", "neuron"], np.column_stack([first, 1 - first])
 
-    monkeypatch.setattr("neuroplex.pipeline.trained_types.predict_types", predict_types)
+    monkeypatch.setattr("neuroplex.pipeline.types.by_model.predict_types", predict_types)
     monkeypatch.setattr("neuroplex.pipeline.run.check_model", lambda *_: None)
     (folder / "model.safetensors").write_bytes(b"weights")
     section = run(write_study(folder, tables='[types]\nmodel = "model.safetensors"'))

@@ -6,7 +6,7 @@ from scipy.ndimage import distance_transform_edt
 
 from neuroplex.cells.runs import Runs
 from neuroplex.geometry import grid_points
-from neuroplex.pipeline.xenium_frame import XeniumFrame
+from neuroplex.pipeline.xenium.frame import XeniumFrame
 from neuroplex.rna.assign import Tally, percent_reach_um
 from neuroplex.rna.compare import NuclearMasks, ScoredCells, outline_windows_um, score_masks
 from neuroplex.rna.footprints import Footprints, Territories

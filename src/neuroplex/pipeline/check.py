@@ -16,11 +16,11 @@ from neuroplex.io.label_image import open_label_image
 from neuroplex.io.scan import Scan, ScanHeader
 from neuroplex.io.scans import open_scan
 from neuroplex.pipeline.advice import antibody_order_advice, batch_advice, exposure_advice
-from neuroplex.pipeline.fields import open_field
+from neuroplex.pipeline.image.fields import open_field
 from neuroplex.study import MAX_PIXEL_UM, MIN_PIXEL_UM, Channel, Cycle, Section, Study
 
 if TYPE_CHECKING:
-    from neuroplex.pipeline.xenium_check import BundleCheck
+    from neuroplex.pipeline.xenium.check import BundleCheck
 
 Setting = TypeVar("Setting")
 
@@ -85,7 +85,7 @@ def _refuse(problems: list[str]) -> None:
 def _check_bundles(study: Study, sections: Sequence[Section]) -> dict[str, "BundleCheck"]:
     if not any(section.xenium for section in sections):
         return {}
-    from neuroplex.pipeline.xenium_check import check_bundles  # slow to import
+    from neuroplex.pipeline.xenium.check import check_bundles  # slow to import
 
     return check_bundles(study, sections)
 
@@ -159,11 +159,11 @@ def _unfit_files(study: Study, section: Section, scans: dict[int, Scan]) -> Iter
     ]
     openers += [partial(open_label_image, study.path(section.nuclei))] if section.nuclei else []
     if any(getattr(section, key) for key in _ANNOTATION_KEYS):
-        from neuroplex.pipeline.annotations import check_annotations  # slow to import
+        from neuroplex.pipeline.drawn.annotations import check_annotations  # slow to import
 
         openers.append(partial(check_annotations, study, section))
     if section.corrections:
-        from neuroplex.pipeline.lesion_corrections import check_corrections  # slow to import
+        from neuroplex.pipeline.pathology.corrections import check_corrections  # slow to import
 
         openers.append(partial(check_corrections, study, section))
     for number, scan in scans.items() if section.images else ():
@@ -179,7 +179,7 @@ def _unfit_files(study: Study, section: Section, scans: dict[int, Scan]) -> Iter
 def _checked_boxes(study: Study, sections: Sequence[Section]) -> list[str]:
     if not study.boxes and not any(section.boxes for section in sections):
         return []
-    from neuroplex.pipeline.boxes_files import check_boxes  # slow to import
+    from neuroplex.pipeline.drawn.box_files import check_boxes  # slow to import
 
     return check_boxes(study, sections)
 

@@ -1,4 +1,4 @@
-"""The stages in the order in which they run. Each is the `STAGE` of the module of its name, imported when reached."""
+"""The stages in the order in which they run. Each is the `STAGE` of `<name>/stage.py`, imported when reached."""
 
 SECTION_STAGES = ("image", "xenium", "cells", "types", "pathology", "glia")
 STUDY_STAGES = ("cohort", "report")

@@ -28,7 +28,7 @@ from neuroplex.pipeline.stage import (
     make_and_replace,
     remove,
 )
-from neuroplex.pipeline.trained_types import check_model
+from neuroplex.pipeline.types.by_model import check_model
 from neuroplex.pipeline.workers import Watcher, worker_threads
 from neuroplex.results import FORMAT_VERSION, Results, write_bytes, write_json
 from neuroplex.study import Section, Study, load_study
@@ -145,7 +145,7 @@ class _Progress:
         return status
 
     def _run_stage(self, job: Job, section: str | None, name: str, title: str, status: dict[str, Any]) -> str:
-        stage: Stage[Job, Any] = importlib.import_module(f"neuroplex.pipeline.{name}").STAGE
+        stage: Stage[Job, Any] = importlib.import_module(f"neuroplex.pipeline.{name}.stage").STAGE
         remove(job.results.failure_folder(name))
         if reason := stage.skip_reason(job):
             discard(job.results, name)

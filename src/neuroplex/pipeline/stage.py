@@ -104,11 +104,12 @@ def make_and_replace(stage: Stage[Job, Any], job: Job, record: dict[str, Any]) -
     draft.stage_folder(stage.name).mkdir(parents=True)
     try:
         stage.make(job, draft)
-        outputs = [output for output in stage.outputs if (draft.folder / output).exists()]
+        outputs: list[str] = [output for output in stage.outputs if (draft.folder / output).exists()]
         write_json(draft.stage_folder(stage.name) / RECORD, record | {"outputs": outputs})
         discard(results, stage.name)
         # The record moves last, so a run that is killed here leaves a stage that is plainly unfinished.
-        for part in (*map(Path, outputs), draft.stage_folder(stage.name).relative_to(draft.folder)):
+        own_folder: str = draft.stage_folder(stage.name).relative_to(draft.folder).as_posix()
+        for part in [*outputs, own_folder]:
             remove(results.folder / part)
             (results.folder / part).parent.mkdir(parents=True, exist_ok=True)
             (draft.folder / part).rename(results.folder / part)

@@ -8,13 +8,12 @@ import numpy as np
 
 from neuroplex.geometry import Array, Box
 from neuroplex.io.pyramid import Pyramid
-from neuroplex.pathology.files import BURDEN, OUTLINES, VESSEL_LABELS, VESSELS
 from neuroplex.pathology.objects import COLOURS
 from neuroplex.pathology.signal import WORKING_PIXEL_UM
 from neuroplex.report import layers
 from neuroplex.report.blocks import Block, Figure, Table
 from neuroplex.report.pictures import encode, outlines, rgb, view, with_scale_bar
-from neuroplex.results import LESION_LABELS, LESIONS, SectionResults
+from neuroplex.results import BURDEN, LESION_LABELS, LESIONS, OUTLINES, VESSEL_LABELS, VESSELS, SectionResults
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,0 +1,1 @@
+"""Nuclei, and every channel in each cell."""

@@ -1,0 +1,1 @@
+"""The user's regions, labels and boxes, placed on a section."""

@@ -1,0 +1,1 @@
+"""Astrocyte and microglia profiles."""

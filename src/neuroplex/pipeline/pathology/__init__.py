@@ -1,0 +1,1 @@
+"""Lesions, vessels and layers."""

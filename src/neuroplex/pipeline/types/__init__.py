@@ -1,0 +1,1 @@
+"""Each cell's type, from markers or a trained model."""

@@ -1,0 +1,1 @@
+"""A Xenium bundle's cells and transcripts, on the image."""
