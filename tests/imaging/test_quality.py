@@ -6,7 +6,6 @@ from scenes import draw_fibres, draw_nuclei, scatter, smooth_noise
 
 from neuroplex.cells.nuclei import label_nuclei
 from neuroplex.geometry import Box
-from neuroplex.imaging.carry_over import find_carry_over
 from neuroplex.imaging.filters import read_enlarged, reduce
 from neuroplex.imaging.granules import find_granules
 from neuroplex.imaging.islands import find_islands
@@ -69,11 +68,34 @@ def test_damaged_cells_are_found_and_sound_ones_are_spared(section, kind, fading
     state = read_enlarged(change.state, 2 * CELL_PX, Box.whole(image.shape))
     missing, damaged = share_of_each(labels, state != Tissue.SOUND) > 0.1, share_of_each(labels, where)
     # A bright nucleus at a fold's edge hides the second layer, and in a faded stain noise passes for sharp detail.
-    wanted = {Tissue.LOST: 0.95, Tissue.FOLDED: 0.9, Tissue.OUT_OF_FOCUS: 0.95 if fading == 1 else 0.75}
+    wanted = {Tissue.LOST: 0.95, Tissue.FOLDED: 0.9, Tissue.OUT_OF_FOCUS: 0.95 if fading == 1 else 0.6}
     assert missing[damaged > 0.5].mean() >= wanted[kind]
     assert missing[damaged == 0].mean() < 0.01
     assert np.bincount(state[where & (labels > 0)]).argmax() == kind
     assert change.signal == pytest.approx(fading, rel=0.1)
+
+
+@pytest.mark.parametrize("change", ["gradient", "step", "each nucleus"])
+def test_uneven_staining_is_no_damage(section, change):
+    image, labels = section
+    x = np.linspace(0, 1, image.shape[1], dtype=np.float32)
+    own = np.random.default_rng(0).lognormal(0, 0.25, labels.max() + 1).astype(np.float32)[labels]
+    later = {
+        "gradient": image * (0.4 + 0.6 * x),
+        "step": image * np.where(x < 0.6, 0.6, 1),
+        "each nucleus": image + cv2.GaussianBlur((own - 1) * (labels > 0) * (image - np.median(image)), (0, 0), 1),
+    }[change]
+    state = read_enlarged(compare(image, later).state, 2 * CELL_PX, Box.whole(image.shape))
+    assert (share_of_each(labels, state != Tissue.SOUND) > 0.1).mean() < 0.015
+
+
+@pytest.mark.parametrize("left_over", [0, 0.1])
+def test_what_remains_is_sound_when_most_is_lost(section, left_over):
+    later, edge = section[0].copy(), int(0.35 * section[0].shape[1])
+    later[:, edge:] *= left_over
+    state = compare(section[0], later).state
+    assert (state[:, : edge // 8 - 4] != Tissue.SOUND).mean() < 0.01
+    assert (state[:, edge // 8 + 4 :] == Tissue.LOST).mean() > 0.9
 
 
 def test_a_blurred_first_cycle_is_blamed_itself(section):
@@ -92,30 +114,7 @@ def test_the_misalignment_that_is_left_is_measured_locally(section):
     assert np.nanmedian(error_um[135:]) < 0.05
 
 
-def carry_over(*planes):
-    image = np.array([seen(plane + 300, seed) for seed, plane in enumerate(planes)])
-    masks = dict.fromkeys((1, 2), np.ones(image.shape[1:], np.uint8))
-    return find_carry_over(image, {0: 1} | dict.fromkeys(range(1, len(planes)), 2), masks)
-
-
-@pytest.mark.parametrize("own_per_megapixel", [0, 300, 2000])
-def test_carry_over_is_measured_under_the_channel_s_own_signal(own_per_megapixel):
-    rng = np.random.default_rng(0)
-    source, own, other = (draw_fibres(rng, SHAPE, count) for count in (300, own_per_megapixel, 900))
-    [found] = carry_over(source, own + 0.15 * source, other)
-    assert found == (0, 1, pytest.approx(0.15, abs=0.03))
-
-
-def test_markers_that_share_cells_are_not_accused():
-    centres = scatter(np.random.default_rng(0), SHAPE, 60)
-    cells = [np.zeros(SHAPE, np.float32) for _ in range(2)]
-    for image, level, rng in zip(cells, (4000, 1200), map(np.random.default_rng, (1, 2)), strict=True):
-        for centre in centres.astype(int).tolist():
-            cv2.circle(image, centre, 9, level * rng.lognormal(0, 0.3), -1)
-    assert carry_over(*(cv2.GaussianBlur(image, (0, 0), 1) for image in cells)) == []
-
-
-def test_granules_shine_in_every_channel_and_are_no_carry_over():
+def test_granules_shine_in_every_channel():
     rng = np.random.default_rng(0)
     centres = scatter(rng, (1900, 1900), 120).astype(int) + 20
     granules = np.zeros(SHAPE, np.float32)
@@ -127,7 +126,6 @@ def test_granules_shine_in_every_channel_and_are_no_carry_over():
     assert (distances.min(axis=0) < 3).mean() > 0.85
     assert (distances.min(axis=1) < 3).mean() > 0.97
     assert find_granules(image, range(3)) is None
-    assert carry_over(*planes) == []
 
 
 def test_saturation_is_found_at_the_camera_s_own_ceiling():

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scenes import scan, tissue
+from scenes import draw_nuclei, scan, tissue
 
 from neuroplex.geometry import Box
 from neuroplex.imaging.mosaic import Mosaic
@@ -31,7 +31,7 @@ def test_all_eight_stage_orientations_give_one_mosaic():
 
 @pytest.mark.parametrize("unit", [1e-6, 1 / 255, 1000])
 def test_the_unit_and_the_camera_angle_come_from_the_pixels(unit):
-    scanned = scan(SCENE, camera_degrees=2.5)
+    scanned = scan(SCENE, camera_degrees=4.5)
     assert errors_px(stitch(scanned.tiles, scanned.stage_xy * unit + 17), scanned).max() < 0.1
 
 
@@ -69,6 +69,25 @@ def test_tiles_that_only_touch_are_oriented_by_their_edges(grid):
     found = stitch(tiles, corners[:, ::-1] * (-0.3, 0.3))
     np.testing.assert_array_equal(found.layout.origins_xy, corners)
     assert not found.matched.any()
+
+
+def test_a_chance_match_between_two_nuclei_never_decides_the_layout():
+    placed = 0
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        scanned = scan(draw_nuclei(rng, (760, 760), centres_xy=rng.uniform(0, 760, (50, 2)))[None], (2, 2), seed=seed)
+        found = stitch(scanned.tiles, scanned.stage_xy)
+        if found.camera_from_stage is not None:
+            placed += 1
+            assert errors_px(found, scanned).max() < 10
+    assert placed >= 24
+
+
+def test_rows_and_columns_may_overlap_differently():
+    corners = np.array([(280 * column, 170 * row) for row, column in np.ndindex(3, 3)])
+    tiles = np.array([SCENE[:, y : y + 240, x : x + 300] for x, y in corners])
+    grid = np.array([(300 * column, 240 * row) for row, column in np.ndindex(3, 3)], float)
+    np.testing.assert_allclose(stitch(tiles, grid).layout.origins_xy, corners, atol=0.1)
 
 
 def test_noise_alone_matches_nothing():

@@ -70,6 +70,8 @@ def test_cells_never_outlive_the_image_that_they_were_measured_on(study):
     os.utime(study.parent / "raw/a2.ome.tif")
     results = api.run(study, until="image").results
     assert [(section.folder / "cells.parquet").exists() for section in results.sections] == [False, True]
+    assert not results.report_path.exists()
+    assert not (results.folder / "cohort/cells.h5ad").exists()
 
 
 def test_results_do_not_depend_on_workers(study):

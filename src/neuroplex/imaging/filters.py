@@ -8,6 +8,10 @@ import numpy as np
 
 from neuroplex.geometry import Array, Box, Raster, Shape, grid_points
 
+# In multiples of the usual energy of an image, which is mostly noise.
+STANDING_OUT = 3.0
+FULL_WEIGHT = 5.0
+
 
 def reduce(image: Array, factor: int) -> Array:
     """Average whole squares of `factor` pixels, as float32. A remainder at the far edges is dropped."""
@@ -35,13 +39,16 @@ def square_root(image: Array) -> Array:
     return cv2.sqrt(root.reshape(-1, root.shape[-1])).reshape(root.shape)
 
 
-def even_contrast(image: Array) -> Array:
-    """Fine detail with about unit variance everywhere, so that faint and bright tissue count alike."""
+def even_contrast(image: Array) -> tuple[Array, Array]:
+    """Fine detail with its variance capped at 1, so that faint and bright tissue count alike.
+
+    Also returns where the detail stands out from the rest of the image.
+    """
     detail = band_pass(square_root(image), 0.7, 7)
     energy = cv2.blur(detail * detail, (9, 9))
     floor = float(np.median(energy[::4, ::4])) + 1e-4 * float(energy.mean()) + 1e-12
-    even: Array = detail / np.sqrt(np.maximum(energy, 0) + floor)
-    return even
+    even: Array = detail / np.sqrt(np.maximum(energy, 0) + FULL_WEIGHT * floor)
+    return even, energy > STANDING_OUT * floor
 
 
 def read_padded(raster: Raster, leading: tuple[int, ...], box: Box) -> Array:

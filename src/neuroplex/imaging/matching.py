@@ -14,6 +14,9 @@ PATCH_MARGIN_PX = 8
 MIN_CORRELATION = 0.5
 # Smoothing makes this many neighbouring pixels share their noise.
 NOISE_AREA_PX = 16
+# Clear detail then counts for a shift if it correlates at over 0.4, and otherwise against it.
+UNMATCHED_WEIGHT = 0.2
+MIN_CLEAR_SHARE = 0.001
 DERIVATIVE = np.array([[1, -8, 0, 8, -1]], np.float32) / 12
 
 
@@ -30,9 +33,12 @@ class ShiftScores(NamedTuple):
         return np.array([self.x[column], self.y[row]], float), float(scores[row, column])
 
 
-def score_shifts(first: Array, second: Array, *, factor: int) -> ShiftScores:
-    """Correlate two images, reduced by `factor`, at every shift that lets them overlap."""
-    small = [even_contrast(reduce(image, factor)) for image in (first, second)]
+def score_shifts(first: Array, second: Array, *, factor: int, against_unmatched: bool = False) -> ShiftScores:
+    """Correlate two images, reduced by `factor`, at every shift that lets them overlap.
+
+    With `against_unmatched`, clear detail in the overlap lowers the score unless the other image shows it too.
+    """
+    small, clear = zip(*(even_contrast(reduce(image, factor)) for image in (first, second)), strict=True)
     (height, width), (other_height, other_width) = small[0].shape, small[1].shape
     padded = np.zeros(
         (2, cv2.getOptimalDFTSize(height + other_height), cv2.getOptimalDFTSize(width + other_width)), np.float32
@@ -45,8 +51,21 @@ def score_shifts(first: Array, second: Array, *, factor: int) -> ShiftScores:
     rows, columns = np.minimum(height, y + other_height) - y.clip(0), np.minimum(width, x + other_width) - x.clip(0)
     # Slivers of overlap hold only the filters' edge effects.
     weights = [np.where(count > 2, count**-0.5, 0).astype(np.float32) for count in (rows, columns)]
-    scores = products * weights[0][:, None] * weights[1]
-    return ShiftScores(scores / (float(scores.std()) + 1e-12), x * factor, y * factor)
+    weight = weights[0][:, None] * weights[1] / np.float32(padded[0].size)
+    chance = float((products * weight).std()) + 1e-12
+    # An image with no detail at all may be a failed exposure, and contradicts nothing.
+    if against_unmatched and min(each.mean() for each in clear) > MIN_CLEAR_SHARE:
+        shown = _overlap_sums(small[0] ** 2 * clear[0], small[1].shape, x, y)
+        shown += _overlap_sums(small[1] ** 2 * clear[1], small[0].shape, -x, -y)
+        products = products - UNMATCHED_WEIGHT * padded[0].size * shown
+    return ShiftScores(products * weight / chance, x * factor, y * factor)
+
+
+def _overlap_sums(values: Array, other_shape: tuple[int, ...], x: Array, y: Array) -> Array:
+    """The sum of `values` under another image whose first pixel lies at each (x, y)."""
+    table = cv2.integral(values, sdepth=cv2.CV_32F)
+    rows = table[np.minimum(y + other_shape[0], values.shape[0])] - table[y.clip(0)]
+    return np.asarray(rows[:, np.minimum(x + other_shape[1], values.shape[1])] - rows[:, x.clip(0)])
 
 
 class PatchMatches(NamedTuple):

@@ -30,28 +30,42 @@ class Stitching:
     seam_error_px: float | None  # median distance left between matched points
 
 
-def stitch(tiles: Raster, positions_xy: Array, *, channels: Sequence[int] = (0,), run: TaskMap = in_turn) -> Stitching:
+def stitch(
+    tiles: Raster,
+    positions_xy: Array,
+    *,
+    channels: Sequence[int] = (0,),
+    stated_scale: float | None = None,
+    camera_from_stage: Array | None = None,
+    run: TaskMap = in_turn,
+) -> Stitching:
     """Find where each of `tiles` (tile, channel, y, x) lies, given stage positions in any unit and orientation.
 
     Each overlap is matched on the first of `channels` that shows evidence. Tiles with no match take their place from
-    the stage. Where no two tiles match or touch, its axes stay unknown and the layout is only fit for a picture.
+    the stage. `stated_scale` is the pixels in a unit of the stage, if the file says. Unless `camera_from_stage` is
+    given or the pixels settle it, the layout is only fit for a picture.
     """
     shape = tiles.shape[-2], tiles.shape[-1]
     if len(positions_xy) == 1:
         return Stitching(TileLayout.single(shape), np.ones(1, bool), np.eye(2), None)
     stage = positions_xy - positions_xy.mean(axis=0)
+    if camera_from_stage is not None:
+        ties = _tie_all(tiles, stage @ camera_from_stage.T, channels, run)
+        return (
+            _place(ties, stage, camera_from_stage, shape) if ties else _place_by_stage(stage, camera_from_stage, shape)
+        )
     for channel in channels:
-        guess = find_camera_from_stage(tiles, stage, channel=channel, run=run)
+        guess = find_camera_from_stage(tiles, stage, channel=channel, stated_scale=stated_scale, run=run)
         ties = {} if guess is None else _tie_all(tiles, stage @ guess.T, channels, run)
         if guess is not None and ties:
             return _place(ties, stage, guess, shape)
     for channel in channels:
         if (abutting := find_abutting(tiles, stage, channel=channel)) is not None:
-            return place_by_stage(positions_xy, abutting, shape)
+            return _place_by_stage(stage, abutting, shape)
     return Stitching(_side_by_side(stage, shape), np.zeros(len(stage), bool), None, None)
 
 
-def place_by_stage(positions_xy: Array, camera_from_stage: Array, tile_shape: Shape) -> Stitching:
+def _place_by_stage(positions_xy: Array, camera_from_stage: Array, tile_shape: Shape) -> Stitching:
     """On whole pixels, so that tiles which only touch leave no gap."""
     origins = positions_xy @ camera_from_stage.T
     layout = TileLayout(tile_shape, np.rint(origins - origins.min(axis=0)))

@@ -12,6 +12,7 @@ import numpy as np
 
 from neuroplex.geometry import Array, Box, Raster, blocks
 from neuroplex.imaging.filters import band_pass, blur, read_padded, reduce
+from neuroplex.imaging.folds import excess_light, find_bands
 from neuroplex.imaging.matching import DERIVATIVE
 from neuroplex.tasks import TaskMap, in_turn
 
@@ -25,7 +26,7 @@ MIN_SIGNAL_SHARE = 0.35
 MIN_CORRELATION = 0.5
 MIN_SHARPNESS_SHARE = 0.75
 SHARPNESS_WINDOW_CELLS = 1.5
-FOLD_BRIGHTNESS = 1.4  # two layers of tissue are twice as bright
+DOUBT = 0.1  # the weight of no change in focus, against 1 for a bright nucleus
 TINY = 1e-20
 TISSUE_REACH_UM = 40.0  # how far a verdict extends from the nucleus that it rests on
 
@@ -100,7 +101,9 @@ def _judge(sums: dict[str, Array], pixel_size_um: float) -> TissueChange:
 
     least_energy = MIN_CONTRAST_SHARE**2 * float(np.percentile(ff[alike], 95))
     stained = clear & (ff > least_energy)
-    signal = float(np.median((fg / ff)[stained & alike]))
+    gains = (fg / ff)[stained & alike]
+    # A faint ghost of lost tissue may cover most of the section.
+    signal = float(np.median(gains[gains >= MIN_SIGNAL_SHARE * np.percentile(gains, 90)]))
     gg, fg = gg / signal**2, fg / signal
     # Noise and background, which a faded stain magnifies, must not pass for new nuclei or hide old ones.
     floor = np.percentile(gg[clear], 25)
@@ -113,11 +116,11 @@ def _judge(sums: dict[str, Array], pixel_size_um: float) -> TissueChange:
     mismatch = evidence & ((correlation < MIN_CORRELATION) | (fg < MIN_SIGNAL_SHARE * ff))
     blurred = matching & (sharpness < MIN_SHARPNESS_SHARE)
     first_blurred = matching & (sharpness > 1 / MIN_SHARPNESS_SHARE)
-    later = sums["g"] / signal
-    expected = sums["f"] + np.median((later - sums["f"])[tissue & clear])
-    doubled = _doubled(expected, later, tissue & clear, pixel_size_um)
+    kept = tissue & clear & (_distance_to(evidence & ~mismatch) <= _distance_to(mismatch))
+    excess = excess_light(sums["f"], sums["g"] / signal, fg / ff, ff * (stained & alike & ~mismatch & ~blurred), kept)
+    doubled = find_bands(excess * (tissue & clear))
     # The rim of a hole is new contrast too, but only a fold brings more light.
-    more = (gg >= ff) & (blur(later - expected, 0.6) > 0)
+    more = (gg >= ff) & (blur(excess, 0.6) > 0)
     verdicts = {
         Tissue.OUT_OF_FOCUS: blurred,
         Tissue.LOST: mismatch & ~blurred & ~more,
@@ -157,26 +160,10 @@ def _relative_sharpness(sums: dict[str, Array], signal: float, matching: Array, 
     # Where noise hides the answer, it comes from further around.
     log_ratio, weight = np.clip(np.log(shares[1] / shares[0]) / 2, -1, 1), weight**2
     near, far = ([blur(values, sigma) for values in (weight * log_ratio, weight)] for sigma in (0.6, 5.0))
-    ratio = np.exp((near[0] + far[0]) / (near[1] + far[1] + 1e-4))
+    ratio = np.exp((near[0] + far[0]) / (near[1] + far[1] + DOUBT))
     # Where most of a cycle is blurred, the median would take the sharp part for the odd one.
     usual = np.clip(1, *np.percentile(ratio[matching], [15, 85]))
     return np.asarray(ratio / usual)
-
-
-def _doubled(expected: Array, later: Array, tissue: Array, pixel_size_um: float) -> Array:
-    """Bands that are much brighter than the first cycle and their own surroundings predict."""
-    usual = np.median(expected[tissue])
-    ratio = np.where(tissue, later / np.maximum(expected, max(usual, TINY)), 1)
-    # Staining may be uneven over the section; a fold is narrow.
-    steps = np.clip(64 * ratio, 0, 255).astype(np.uint8)
-    around = cv2.medianBlur(steps, min(int(500 / (CELL_PX * pixel_size_um)), 201) | 1)
-    # Among crowded nuclei the second layer shows only in the average over several.
-    pooled = np.where(tissue, blur(later, 1.5) / np.maximum(blur(expected, 1.5), max(usual, TINY)), 1)
-    bright = (np.maximum(cv2.medianBlur(steps, 3), 64 * pooled) > FOLD_BRIGHTNESS * np.maximum(around, 64)).view(
-        np.uint8
-    )
-    cores = cv2.morphologyEx(bright, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    return cv2.morphologyEx(cores, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) > 0
 
 
 def _shift_left_px(sums: dict[str, Array], sound: Array, least_energy: float) -> Array:

@@ -85,6 +85,11 @@ def run_study(
                 join_qc(job.results, SECTION_STAGES, status)
                 for scan in job.scans.values():
                     scan.close()
+            if progress.made and section_id is None:
+                for name in STUDY_STAGES[len(study_stages) :]:  # they describe sections that have since changed
+                    discard(results, name)
+            elif progress.made and results.report_path.exists():
+                watcher.advise("The cohort and the report are now out of date. Run again without --section.")
             if study_stages:
                 failed = {failure.section for failure in progress.failures}
                 finished = [results.section(section.id) for section in sections if section.id not in failed]

@@ -80,16 +80,21 @@ def _in_regions(study: Study, table: pd.DataFrame, warnings: list[str]) -> pd.Se
                 [f"Section {section} has no regions, so none of its cells is left out by region."] if found else []
             )
         elif wanted:
-            inside[own.index] = holders.isin(named_regions(names, wanted)).groupby(level=0).any()
+            inside[own.index] = _any_of(holders, named_regions(names, wanted))
         elif grey := grey_regions(names):
-            inside[own.index] = holders.isin(grey).groupby(level=0).any() & ~own.isin(white_regions(names))
+            inside[own.index] = _any_of(holders, grey) & ~own.isin(white_regions(names))
         else:
-            inside[own.index] = ~holders.isin(white_regions(names)).groupby(level=0).any()
+            inside[own.index] = ~_any_of(holders, white_regions(names))
             warnings.append(
                 f"No region of section {section} is named as grey matter, so all but white matter and meninges is "
                 "kept. `regions` in [cohort] chooses others."
             )
     return inside
+
+
+def _any_of(holders: pd.Series, names: list[str]) -> pd.Series:
+    """Whether each cell, in the table's order, lies in one of these regions. A cell may have several rows."""
+    return holders.isin(names).groupby(level=0, sort=False).any()
 
 
 def _with_donors(study: Study, obs: pd.DataFrame) -> pd.DataFrame:

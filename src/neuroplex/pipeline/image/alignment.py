@@ -121,7 +121,7 @@ def _refusal(job: SectionJob, attempt: AlignedCycle, reference: Reference, *, ha
     folder = job.results.failure_folder("image")
     overlay = write_evidence(folder, f"cycle_{cycle.number}", reference, found)
     if cycle.stitching.camera_from_stage is None:
-        cause = f"no two tiles of {cycle.header.path} show the same tissue in any channel"
+        cause = f"the overlaps of {cycle.header.path} show too little of the same tissue to tell how its tiles fit"
     else:
         cause = (
             f"only {len(found.points_xy)} of {found.tried} patches of {attempt.stains[0].name} were found again in "

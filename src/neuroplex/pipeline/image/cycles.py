@@ -1,6 +1,7 @@
 """Make one cycle's scan readable as a single image: focused, stitched and evenly lit."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from neuroplex.errors import InputError
 from neuroplex.geometry import Raster
 from neuroplex.imaging.mosaic import Mosaic
 from neuroplex.imaging.shading import ShadingFit, estimate_shading, measured_shading
-from neuroplex.imaging.stitch import Stitching, place_by_stage, stitch
+from neuroplex.imaging.stitch import Stitching, stitch
 from neuroplex.io.conventions import counted
 from neuroplex.io.scan import ScanHeader
 from neuroplex.pipeline.image.fields import read_field
@@ -44,11 +45,13 @@ def stitch_cycle(job: SectionJob, number: int, scratch: Path) -> StitchedCycle:
     others = [index for index in range(len(channels)) if index not in guides]
 
     tiles, unfocused = flat_tiles(scan, scratch / f"c{number}", focus_channel=[*guides, *others][0], run=job.run)
-    stitching = stitch(tiles, header.positions_xy, channels=guides or others, run=job.run)
+    scale = header.position_unit_um and header.position_unit_um / header.pixel_size_um
+    place = partial(stitch, tiles, header.positions_xy, stated_scale=scale, run=job.run)
+    stitching = place(channels=guides or others)
     if stitching.camera_from_stage is None and guides and others:
-        stitching = stitch(tiles, header.positions_xy, channels=others, run=job.run)
+        stitching = place(channels=[*others, *guides])
     if stitching.camera_from_stage is None and header.positions_in_px:  # such positions are in the camera's axes
-        stitching = place_by_stage(header.positions_xy, np.eye(2), header.tile_shape)
+        stitching = place(channels=[*guides, *others], camera_from_stage=np.eye(2))
     shading = _shading(job, number, tiles, stitching)
     mosaic = Mosaic(tiles, stitching.layout, header.pixel_size_um, [fit.shading for fit in shading])
     return StitchedCycle(number, header, channels, mosaic, stitching, shading, unfocused)

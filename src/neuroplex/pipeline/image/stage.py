@@ -67,8 +67,9 @@ def _unstitchable(job: SectionJob, cycle: StitchedCycle) -> AlignmentError:
     tiles = cycle.mosaic.overview(0, factor=factor, run=job.run).channels[0]
     write_bytes(path, encode(stretch(tiles), lossless=True).content)
     return AlignmentError(
-        f"Section {job.section.id}, cycle {cycle.number} cannot be stitched: no two tiles of {cycle.header.path} show "
-        f"the same tissue in any channel. See {path}. Check that the tiles overlap and that their positions are right."
+        f"Section {job.section.id}, cycle {cycle.number} cannot be stitched: the overlaps of {cycle.header.path} show "
+        f"too little of the same tissue to tell how its tiles fit. See {path}. Check that the tiles overlap and that "
+        "their positions are right, or save them as files with a TileConfiguration.txt, which is taken at its word."
     )
 
 
