@@ -91,6 +91,7 @@ class Section(Table):
     scene: Scene | list[Scene] | None = None
     island: PositiveInt | None = None
     pixel_size_um: PixelSize | list[PixelSize] | None = None
+    ignore_channel_names: bool = False
     landmarks: list[str] = []
     xenium: str | None = None
     xenium_alignment: str | None = None

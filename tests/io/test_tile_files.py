@@ -25,6 +25,7 @@ def write_grid(folder, pattern=PATTERN, channels=("w2", "w10")):
     [
         (PATTERN, PATTERN),
         (PATTERN, "."),
+        ("c1_r{row}_z{z}_c{column}_{channel}.tif", "."),
         ("scan [1]_Row{row}_Col{column}_Z{z}_{channel}.TIF", "."),
         ("{channel}/z{z}/{row:03d}-{column:03d}.TIF", "{channel}/z{z}/{row:03d}-{column:03d}.tif"),
     ],
@@ -105,3 +106,33 @@ def test_real_tiles_take_the_stages_layout_unless_the_registered_one_is_named(sh
         scan.read(1, 0, Box(0, 0, 512, 512))[0], tifffile.imread(folder / "C3-BrainSection0008.tif")
     )
     assert open_scan(folder / "TileConfiguration.registered.txt").header.positions_xy[1].tolist() != [460, 0]
+
+
+@pytest.mark.parametrize(
+    ("written", "channels"),
+    [
+        ("tile_x{column}_y{row}_{channel}_z{z}.tif", ("c0", "c1")),
+        ("r1_{channel}_y{row}_z{z}_x{column}.tif", ("c0", "c1")),
+        ("col{column}_{channel}_z{z}_row{row}.tif", ("c0", "c1")),
+        ("r{row}_{channel}_col{column}_z{z}.tif", ("c0", "c1")),
+        ("{channel}_r{row}_c{column}_z{z}.tif", ("c3", "dapi")),
+        ("{channel}_r{row}_c{column}_z{z}.tif", ("COL4", "DAPI")),
+    ],
+)
+def test_a_channel_is_not_taken_for_the_column(tmp_path, written, channels):
+    tiles = write_grid(tmp_path, written, channels)
+    header = open_scan(tmp_path).header
+    assert (header.channel_names, header.n_tiles) == (channels, 6)
+    last = header.positions_xy.tolist().index([112, 40])
+    np.testing.assert_array_equal(open_scan(tmp_path).read(last, 1, Box(0, 0, 40, 56)), tiles[5, 1])
+
+
+@pytest.mark.parametrize(
+    ("written", "channels"),
+    [("{channel}_r{row}_c{column}_z{z}.tif", ("c0", "c1")), ("x{column}_r{row}_{channel}_z{z}.tif", ("c0", "c1"))],
+)
+def test_names_with_two_readings_are_refused_with_the_pattern(tmp_path, written, channels):
+    write_grid(tmp_path, written, channels)
+    with pytest.raises(InputError, match="which numbers are the row and the column") as refusal:
+        open_scan(tmp_path)
+    assert f'"{written}"' in str(refusal.value)

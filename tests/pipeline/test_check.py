@@ -158,3 +158,47 @@ def test_the_donor_table_must_fit_the_study(study_of, section, tmp_path, donors,
     (tmp_path / "donors.csv").write_text(donors)
     with pytest.raises(InputError, match=f"donors.csv.*{message}"):
         advice(study_of([section("a")], top=COMPARE))
+
+
+def named_scan(folder, names):
+    write_ome_tiff(folder / "s.ome.tif", random_tiles(1, len(names)), names=names)
+    return {"id": "s", "images": ["s.ome.tif"]}
+
+
+@pytest.mark.parametrize(
+    ("names", "markers", "cure"),
+    [
+        (["GFAP", "DAPI"], ["DAPI", "GFAP"], ["GFAP", "DAPI"]),
+        (["Cy5", "FITC", "Hoechst 33342"], ["DAPI", "GFAP", "CNP"], ["GFAP", "CNP", "DAPI"]),
+        (["405", "AIF1 AF488", "ki-67"], ["DAPI", "Ki67", "Iba1"], ["DAPI", "Iba1", "Ki67"]),
+        (["DAPI", "AT8", "PHF1"], ["DAPI", "PHF1", "AT8"], ["DAPI", "AT8", "PHF1"]),
+    ],
+)
+def test_channel_names_that_contradict_the_panel_are_refused(study_of, tmp_path, names, markers, cure):
+    section = named_scan(tmp_path, names)
+    with pytest.raises(InputError, match=r"s\.ome\.tif calls channel.*ignore_channel_names") as refusal:
+        advice(study_of([section], panel=[markers]))
+    assert f"markers = {json.dumps(cure)}" in str(refusal.value)
+    advice(study_of([section], panel=[cure]))
+    advice(study_of([section | {"ignore_channel_names": True}], panel=[markers]))
+
+
+@pytest.mark.parametrize(
+    ("names", "markers"),
+    [
+        (["DAPI", "FITC"], ["GFAP", "IBA1"]),
+        (["Cy5", "488"], ["488", "Cy5"]),
+        (["DAPI", "Hoechst"], ["Hoechst", "DAPI"]),
+        (["Quad DAPI 405", "Quad DAPI 488"], ["DAPI", "GFAP"]),
+    ],
+)
+def test_names_of_filters_contradict_nothing(study_of, tmp_path, names, markers):
+    advice(study_of([named_scan(tmp_path, names)], panel=[markers]))
+
+
+@pytest.mark.parametrize("files", [{"CNP": "", "DAPI": ""}, {"ch0": "CNP", "ch1": "DAPI"}])
+def test_one_file_a_channel_is_held_against_the_panel(study_of, tmp_path, files):
+    for file, name in files.items():
+        write_ome_tiff(tmp_path / f"{file}.tif", random_tiles(1, 1), names=[name])
+    with pytest.raises(InputError, match=r'markers = \["CNP", "DAPI"\]'):
+        advice(study_of([{"id": "s", "images": ["{channel}.tif"]}], panel=[["DAPI", "CNP"]]))

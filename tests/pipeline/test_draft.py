@@ -1,5 +1,6 @@
 import re
 import tomllib
+from itertools import product
 
 import pytest
 import tifffile
@@ -105,3 +106,57 @@ def test_real_folders(tmp_path, shared, sample, n_cycles):
         (tmp_path / file.name).symlink_to(file)
     (scans,) = filled_in(draft_study(tmp_path)).scans.values()
     assert len(scans) == n_cycles
+
+
+@pytest.mark.parametrize(
+    ("layout", "pattern"),
+    [
+        ("{id}_cycle{cycle}_{channel}.tif", None),
+        ("{id}_c{cycle}_ch{index}_{channel}.tif", "{id}_c{cycle}_{channel}.tif"),
+        ("{id}/cycle{cycle}/c{index}.tif", "{id}/cycle{cycle}/{channel}.tif"),
+        ("cycle{cycle}/{channel}/{id}.tif", None),
+        (
+            "{id}/c{cycle}/{channel}/{channel}_r{row}_c0.tif",
+            "{id}/c{cycle}/{channel}/{channel}_r{{row}}_c{{column}}.tif",
+        ),
+        ("{id}/cycle{cycle}/tile_x0_y{row}_c{index}.tif", "{id}/cycle{cycle}"),
+    ],
+)
+def test_one_file_or_folder_a_channel_is_one_scan(tmp_path, layout, pattern):
+    for id_, cycle, index, row in product(("s1", "s2"), (1, 2), (0, 1), (0, 1)):
+        channel = ["DAPI", "YKL-40" if cycle == 1 else "IBA1"][index]
+        path = tmp_path / layout.format(id=id_, cycle=cycle, index=index, channel=channel, row=row)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(path, random_tiles()[0, 0, 0])
+    draft = drafted(tmp_path)
+    assert {section["id"]: section["images"] for section in draft["sections"]} == {
+        id_: [(pattern or layout).format(id=id_, cycle=cycle, channel="{channel}") for cycle in (1, 2)]
+        for id_ in ("s1", "s2")
+    }
+    assert [len(cycle["markers"]) for cycle in draft["cycles"]] == [2, 2]
+
+
+@pytest.mark.parametrize("letter", "CcR")
+def test_a_section_that_is_spelt_like_a_cycle_is_kept_and_marked(tmp_path, letter):
+    images = {f"{letter}{n}": [f"{letter}{n}_c{cycle}.tif" for cycle in (1, 2)] for n in (1, 2)}
+    write_scans(tmp_path, [name for names in images.values() for name in names])
+    sections = drafted(tmp_path)["sections"]
+    assert {section["donor"]: section["images"] for section in sections} == images
+    assert sections[0]["id"].startswith(f"FILL IN: {letter}1")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["s1_1", "s1_2"],
+        ["s1_c1_left", "s1_c1_right"],
+        ["DAPI1", "DAPI2", "IBA1", "IBA2"],
+        ["s1_r0_c0", "s1_r0_c1", "s2_r0_c0", "s2_r0_c1"],
+        [f"cycle1/c{channel}_r{row}_c{column}" for channel, row, column in product("01", repeat=3)],
+    ],
+)
+def test_a_guess_is_marked(tmp_path, names):
+    (tmp_path / "cycle1").mkdir()
+    for name in names:
+        tifffile.imwrite(tmp_path / f"{name}.tif", random_tiles()[0, 0, 0])
+    assert drafted(tmp_path)["sections"][0]["id"].startswith("FILL IN")

@@ -14,7 +14,8 @@ STAGE_UM = SCANNED.stage_xy * PIXEL_UM
 
 
 def image_of(folder, names, markers=("DAPI", "A", "B", "C")):
-    keys = {"images": names, "pixel_size_um": PIXEL_UM}
+    keys = {"images": names, "pixel_size_um": PIXEL_UM, "ignore_channel_names": True}
+    keys["ignore_channel_names"] = True  # the same pixels are written into files of any channel names
     outcome = api.run(write_study(folder, [markers] * len(names), {"s": keys}), until="image")
     assert outcome.failures == []
     return outcome.results.sections[0].image()[:]

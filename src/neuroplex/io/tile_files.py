@@ -17,6 +17,7 @@ from neuroplex.io.scans import FORMAT_BY_SUFFIX, open_part, open_scan
 
 _NUMBER = r"\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*"
 _CONFIGURATION_LINE = re.compile(rf"([^;]+);[^;]*;\s*\({_NUMBER},{_NUMBER}(?:,[^)]*)?\)")
+_NUMBERED_CHANNEL = re.compile(r"(c|ch|channel|w)?\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def open_tile_files(path: Path, scene: SceneChoice) -> Scan:
     files = image_files(path)
     if not files:
         raise InputError(f"{path} holds no TIFF, ND2, VSI, CZI or LIF file. Name the folder that has the tiles.")
-    pattern = infer_pattern([file.name for file in files])
+    pattern = infer_pattern([file.name for file in files], path)
     return _from_names(path, match_pattern(path / pattern) if pattern else {file: {} for file in files}, scene)
 
 
@@ -124,7 +125,13 @@ def _from_names(path: Path, matches: dict[Path, dict[str, str]], scene: SceneCho
     header = scan.header
     if "channel" in fields:
         spellings = {found["channel"].casefold(): found["channel"] for found in matches.values()}
-        header = replace(header, channel_names=tuple(spellings[key] for key in sorted(spellings, key=natural_key)))
+        names = [spellings[key] for key in sorted(spellings, key=natural_key)]
+        if len(names) == len(header.channel_names):  # the files' own names say more than a bare number
+            names = [
+                own if own and _NUMBERED_CHANNEL.fullmatch(name) else name
+                for name, own in zip(names, header.channel_names, strict=True)
+            ]
+        header = replace(header, channel_names=tuple(names))
     if on_grid:
         grid = np.array(list(dict.fromkeys(place.tile for place in places.values())))
         grid -= grid.min(axis=0)
@@ -173,6 +180,7 @@ def _combined(path: Path, places: dict[Path, _Place], scene: SceneChoice) -> Sca
         n_channels=len(parts[0]) * first.n_channels,
         n_planes=max(sum(part.header.n_planes for part in stack) for tile in parts for stack in tile),
         positions_xy=np.concatenate([tile[0][0].header.positions_xy for tile in parts]),
+        channel_names=tuple(name for stack in parts[0] for name in stack[0].header.channel_names),
         exposures_ms=tuple(time for stack in parts[0] for time in stack[0].header.exposures_ms),
         mapped=all(header.mapped for header in headers),
     )

@@ -16,6 +16,7 @@ from neuroplex.io.label_image import open_label_image
 from neuroplex.io.scan import Scan, ScanHeader
 from neuroplex.io.scans import open_scan
 from neuroplex.pipeline.advice import antibody_order_advice, batch_advice, exposure_advice
+from neuroplex.pipeline.channel_order import check_channel_order
 from neuroplex.pipeline.image.fields import open_field
 from neuroplex.study import MAX_PIXEL_UM, MIN_PIXEL_UM, Channel, Cycle, Section, Study
 
@@ -113,6 +114,8 @@ def _open_cycle(study: Study, section: Section, cycle: int) -> Scan:
             f"{study.panel or 'the study file'} lists {len(markers)} for cycle {cycle} ({', '.join(markers)}). "
             "Correct the panel, or check that this is the right file."
         )
+    if not section.ignore_channel_names:
+        check_channel_order(study, cycle, header)
     pixel_size_um = _in_cycle(section.pixel_size_um, cycle) or header.pixel_size_um
     if pixel_size_um is None:
         raise InputError(f"{header.path} states no pixel size. Set `pixel_size_um` in the section.")

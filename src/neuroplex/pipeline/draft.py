@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,15 +11,10 @@ from neuroplex.errors import InputError
 from neuroplex.io.conventions import SeveralScenesError
 from neuroplex.io.scan import ScanHeader
 from neuroplex.io.scans import open_scan
-from neuroplex.markers import known_marker, spelling_key
+from neuroplex.markers import known_marker
+from neuroplex.pipeline.channel_order import is_filter_name
 from neuroplex.pipeline.discover import Discovery, discover
 from neuroplex.study import FILL_IN
-
-# Microscopes usually name a channel for its filter or dye, which says nothing of the antibody.
-_FILTER_NAME = re.compile(
-    r"fitc|tritc|txred|texas|rhod|cy\d|[gryc]fp|mcherry|alexa|atto|opal|mono|bright|red|green|blue"
-    r"|(?<!cd)[3-8]\d\d|^(c|ch|channel|w)?\d*$"
-)
 
 
 @dataclass
@@ -66,14 +62,33 @@ def _study_text(folder: Path, found: Discovery) -> str:
     ]
     for markers in _markers([_channel_names(sections, index) for index in range(len(numbers))]):
         lines += ["", "[[cycles]]", f"markers = {_toml(markers)}", f"# hosts = {_toml([''] * len(markers))}"]
+    raised: set[str] = set()  # one mark stops the study, so a doubt about many sections is given once
     for section in sections:
-        lines += ["", "[[sections]]", f"id = {_toml(section.id)}", f"donor = {_toml(section.id)}"]
+        doubts = [doubt for doubt in dict.fromkeys(_doubts(section, sections, found)) if doubt not in raised]
+        raised.update(doubts)
+        id_ = f"{FILL_IN}: {section.id}, once you have checked `images`: {'; '.join(doubts)}" if doubts else section.id
+        lines += ["", "[[sections]]", f"id = {_toml(id_)}", f"donor = {_toml(section.id)}"]
         keys = {"images": section.images, "scene": section.scene, "xenium": section.xenium}
         if any(header.pixel_size_um is None for header in section.headers.values()):
             keys["pixel_size_um"] = f"{FILL_IN}: a number without quotes; the files state none"
         lines += [f"{key} = {_toml(value)}" for key, value in keys.items() if value]
         lines += map(_comment, section.problems)
     return "\n".join(lines) + "\n"
+
+
+def _doubts(section: _Section, sections: list[_Section], found: Discovery) -> Iterator[str]:
+    yield from (found.doubts[image] for image in section.images if image in found.doubts)
+    headers = section.headers.values()
+    if len(section.images) > 1 and sum(map(bool, section.images)) == 1:
+        yield f"it has only {max(section.images)}, which may belong to another section"
+    if any(header.n_channels == 1 for header in headers) and sum(len(each.headers) for each in sections) > 1:
+        yield "scans of one channel may be the channels of one scan, which a {channel} pattern would join"
+    for header in headers:
+        names = _plain_names(header) if len(header.files) >= header.n_tiles * header.n_channels else ()
+        if len(names) > 1 and not any(known_marker(name) or is_filter_name(name) for name in names):
+            yield f"{', '.join(names)} were taken as channels, but may be sections or cycles"
+        if sum(known.role == "nuclear" for name in names if (known := known_marker(name))) > 1:
+            yield f"{', '.join(names)} were taken as one scan's channels, though several are nuclear stains"
 
 
 def _sections(folder: Path, name: str, images: list[str], scene: int | None = None) -> list[_Section]:
@@ -107,14 +122,19 @@ def _attach_bundles(sections: list[_Section], bundles: list[str], folder: Path) 
 def _channel_names(sections: list[_Section], index: int) -> tuple[str, ...]:
     """What most of a cycle's scans call their channels."""
     headers = [section.headers[index] for section in sections if index in section.headers]
-    names = Counter((header.channel_names + ("",) * header.n_channels)[: header.n_channels] for header in headers)
+    names = Counter((_plain_names(header) + ("",) * header.n_channels)[: header.n_channels] for header in headers)
     return names.most_common(1)[0][0] if names else ("",)
+
+
+def _plain_names(header: ScanHeader) -> tuple[str, ...]:
+    """Without a channel's number, which would hide the marker in `ch0_DAPI`."""
+    return tuple(re.sub(r"(?i)^(ch|channel|w)\d+[_ -]+(?=\w)", "", name) for name in header.channel_names)
 
 
 def _markers(cycles: list[tuple[str, ...]]) -> list[list[str]]:
     def marker(name: str) -> str:
         in_every_cycle = len(cycles) > 1 and all(name in names for names in cycles)
-        if known_marker(name) or not (in_every_cycle or _FILTER_NAME.search(spelling_key(name))):
+        if known_marker(name) or not (in_every_cycle or is_filter_name(name)):
             return name
         return f"{FILL_IN}: the marker in {name}" if name else FILL_IN
 

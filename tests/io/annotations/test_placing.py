@@ -60,3 +60,10 @@ def test_the_smallest_polygon_wins(seed):
 def test_nothing_drawn_and_no_points(read):
     assert list(names_at(read([]).in_um(1.0, bounds_um=IMAGE_UM), np.ones((1, 2)))) == [None]
     assert len(names_at(read(qupath(REGION_UM)).shapes, np.empty((0, 2)))) == 0
+
+
+def test_one_outline_outside_the_image_is_an_error_where_each_must_be_inside(read):
+    drawing = read([qupath(REGION_UM), qupath(REGION_UM + 2000)], "two.json")
+    assert len(drawing.in_um(1.0, bounds_um=IMAGE_UM)) == 2
+    with pytest.raises(InputError, match=r"two\.json: the outline 'grey' \(x 2100 to 2700.*wholly outside"):
+        drawing.in_um(1.0, bounds_um=IMAGE_UM, each_in_bounds=True)

@@ -65,13 +65,15 @@ class Drawing:
         target_from_drawn: Callable[[Array], Array] | None = None,
         *,
         bounds_um: tuple[float, float, float, float] | None = None,
+        each_in_bounds: bool = False,
         image: str | None = None,
     ) -> tuple[Annotation, ...]:
         """The shapes in µm, in the file's order.
 
         `pixel_size_um` is that of the frame they were drawn in. `target_from_drawn` takes (n, 2) points in µm from
         there to another frame, and need not be affine. `bounds_um` is the image's (left, top, right, bottom) in the
-        final frame: a drawing wholly outside it is an InputError. `image` picks one image of a VIA project.
+        final frame: a drawing wholly outside it is an InputError, and with `each_in_bounds` so is any one such shape.
+        `image` picks one image of a VIA project.
         """
         shapes = self._on(image)
         if not shapes:
@@ -87,16 +89,30 @@ class Drawing:
                 raise InputError(f"{self.path}: some shapes lie beyond the aligned area; check the drawing's frame.")
         broken = ~shapely.is_valid(geometries) & ~shapely.is_missing(geometries)
         geometries[broken] = [repaired(geometry) for geometry in geometries[broken]]
-        if bounds_um is not None and not shapely.intersects(shapely.box(*bounds_um), geometries[:, 0]).any():
-            raise InputError(
-                f"{self.path}: the drawing ({_extent(shapely.total_bounds(geometries[:, 0]))}) lies wholly outside the "
-                f"image ({_extent(bounds_um)}); check that it was drawn on this section, at full resolution, "
-                "and that its frame is right."
-            )
+        if bounds_um is not None:
+            self._refuse_outside(shapes, geometries[:, 0], bounds_um, each_in_bounds)
         return tuple(
             shape._replace(geometry=geometry, nucleus=nucleus)
             for shape, (geometry, nucleus) in zip(shapes, geometries, strict=True)
         )
+
+    def _refuse_outside(
+        self, shapes: Sequence[Annotation], placed: Array, bounds_um: tuple[float, float, float, float], each: bool
+    ) -> None:
+        outside = np.flatnonzero(~shapely.intersects(shapely.box(*bounds_um), placed))
+        if len(outside) == len(shapes):
+            raise InputError(
+                f"{self.path}: the drawing ({_extent(shapely.total_bounds(placed))}) lies wholly outside the "
+                f"image ({_extent(bounds_um)}); check that it was drawn on this section, at full resolution, "
+                "and that its frame is right."
+            )
+        if each and len(outside):
+            others = f", as do {len(outside) - 1} more" * (len(outside) > 1)
+            raise InputError(
+                f"{self.path}: the outline {shapes[outside[0]].name!r} ({_extent(placed[outside[0]].bounds)}) lies "
+                f"wholly outside the image ({_extent(bounds_um)}){others}; check that the file was drawn on this "
+                "section, at full resolution, and that its frame is right, or delete what lies outside."
+            )
 
     def _on(self, image: str | None) -> Sequence[Annotation]:
         images = self.images

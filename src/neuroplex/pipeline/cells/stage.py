@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 from neuroplex.cells.measure import CellMeasurements, measure_cells
 from neuroplex.cells.nuclei import find_nuclei
 from neuroplex.errors import InputError
-from neuroplex.geometry import Array, Raster, blocks
-from neuroplex.io.label_image import open_label_image
+from neuroplex.geometry import Array, Box, Raster, blocks
+from neuroplex.io.label_image import Extents, open_label_image
 from neuroplex.io.pyramid import BLOCK_PX, Pyramid
 from neuroplex.io.zarr_array import Plane
 from neuroplex.pipeline.cells.quality import quality_columns
@@ -85,7 +85,12 @@ def _copy_labels(job: SectionJob, name: str, labels: Pyramid) -> None:
             f"{supplied.path} is {supplied.shape[1]} x {supplied.shape[0]} px, but the image of section "
             f"{job.section.id} is {labels.shape[1]} x {labels.shape[0]} px. Segment that image, at full size."
         )
-    job.run(lambda box: labels.__setitem__(box.slices, supplied.read(box)), blocks(labels.shape, BLOCK_PX), "Copying")
+
+    def copy(box: Box) -> Extents:
+        labels[box.slices] = window = supplied.read(box)
+        return Extents.of(window, box)
+
+    supplied.check_nuclei(job.run(copy, blocks(labels.shape, BLOCK_PX), "Copying"), labels.pixel_size_um)
 
 
 def _measured_columns(cells: CellMeasurements, channels: list[Channel]) -> dict[str, pa.Array]:
@@ -100,4 +105,4 @@ def _measured_columns(cells: CellMeasurements, channels: list[Channel]) -> dict[
     return columns
 
 
-STAGE: Stage[SectionJob, SectionResults] = Stage("cells", 1, _inputs, _make, (NUCLEI,), _skip_reason)
+STAGE: Stage[SectionJob, SectionResults] = Stage("cells", 2, _inputs, _make, (NUCLEI,), _skip_reason)

@@ -55,7 +55,8 @@ def drawings_in_image_um(
 
 def region_shapes(study: Study, section: Section, results: SectionResults) -> list[Annotation]:
     """The named outlines of the section's `regions`, in µm in the frame of the registered image."""
-    return [shape for file in section.regions for shape in _placed(_read_regions(study, section, file), results)]
+    drawings = [_read_regions(study, section, file) for file in section.regions]
+    return [shape for drawing in drawings for shape in _placed(drawing, results, each_in_bounds=True)]
 
 
 def labelled_cells(study: Study, section: Section, results: SectionResults) -> LabelledCells:
@@ -118,11 +119,12 @@ def _read_labels(study: Study, section: Section, file: AnnotationFile) -> Drawin
     return drawing
 
 
-def _placed(drawing: Drawing, results: SectionResults) -> tuple[Annotation, ...]:
+def _placed(drawing: Drawing, results: SectionResults, *, each_in_bounds: bool = False) -> tuple[Annotation, ...]:
     image = results.image()
     height_um, width_um = (side * image.pixel_size_um for side in image.shape[-2:])
+    in_um = partial(drawing.in_um, bounds_um=(0, 0, width_um, height_um), each_in_bounds=each_in_bounds)
     if drawing.frame is None:
-        return drawing.in_um(image.pixel_size_um, bounds_um=(0, 0, width_um, height_um))
+        return in_um(image.pixel_size_um)
     alignment = results.xenium_from_image()
     if alignment is None:
         raise InputError(
@@ -130,7 +132,7 @@ def _placed(drawing: Drawing, results: SectionResults) -> tuple[Annotation, ...]
             'Run its `xenium` stage, or give the file frame = "image" if it was drawn on the registered image.'
         )
     image_from_xenium = partial(_image_from_xenium_um, *alignment, image.pixel_size_um)
-    return drawing.in_um(alignment[1], image_from_xenium, bounds_um=(0, 0, width_um, height_um))
+    return in_um(alignment[1], image_from_xenium)
 
 
 def _image_from_xenium_um(xenium_from_image: Warp, xenium_um: float, image_um: float, points_um: Array) -> Array:
