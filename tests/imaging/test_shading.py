@@ -6,7 +6,7 @@ from scenes import motion, scan, tissue, vignette
 from neuroplex.geometry import Box, blocks
 from neuroplex.imaging.mosaic import Mosaic
 from neuroplex.imaging.overlaps import overlapping_pairs, shared_window
-from neuroplex.imaging.shading import estimate_shading
+from neuroplex.imaging.shading import estimate_scan_shading, estimate_shading
 from neuroplex.transforms import TileLayout
 
 TILE = Box(0, 0, 300, 300)
@@ -21,7 +21,7 @@ def test_the_flat_field_and_the_offset_are_recovered():
     fit = estimate_shading(scanned.tiles, true_layout(scanned), channel=0)
     evened = fit.shading.gain[TILE.slices] * vignette(TILE.shape, 0.4)
     assert evened.std() / evened.mean() < 0.025  # the middle of a tile rests on 16 small samples of uneven tissue
-    assert fit.offset == pytest.approx(100, abs=15)
+    assert fit.offset == pytest.approx(100, abs=10)
     assert fit.mismatch_after < fit.mismatch_before / 2
 
 
@@ -70,3 +70,30 @@ def test_a_constant_channel_stays_constant_and_blocks_do_not_show():
         same = part.covered == covered[box.slices]
         assert (~same).sum() <= 2  # pixels whose centre is on the very edge
         np.testing.assert_allclose(part.channels[0][same], nuclei[box.slices][same], atol=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_camera_s_channels_share_one_offset(seed):
+    scanned = scan(tissue(), depth=0.25, seed=seed)
+    one, other = (fit.offset for fit in estimate_scan_shading(scanned.tiles, true_layout(scanned)))
+    assert one == pytest.approx(other)
+    assert one == pytest.approx(100, abs=10)
+
+
+def with_channel(scanned, pixels):
+    tiles = np.concatenate([scanned.tiles, pixels[:, None].astype(np.uint16)], axis=1)
+    return estimate_scan_shading(tiles, true_layout(scanned))
+
+
+def test_another_detector_keeps_its_own_offset():
+    scanned = scan(tissue(), depth=0.25)
+    offsets = [fit.offset for fit in with_channel(scanned, scanned.tiles[:, 0] + 200)]
+    assert offsets == pytest.approx([100, 100, 300], abs=15)
+
+
+@pytest.mark.parametrize(("level", "left"), [(102, 2), (20, 20)])
+def test_a_blank_channel_loses_the_offset_only_if_it_can_have_it(level, left):
+    scanned = scan(tissue(), depth=0.25)
+    blank = np.random.default_rng(0).normal(level, 3, scanned.tiles[:, 0].shape)
+    shading = with_channel(scanned, blank)[2].shading
+    assert (shading.correct(blank[0], TILE) if shading else blank[0]).mean() == pytest.approx(left, abs=8)

@@ -10,7 +10,7 @@ import numpy as np
 from neuroplex.errors import InputError
 from neuroplex.geometry import Raster
 from neuroplex.imaging.mosaic import Mosaic
-from neuroplex.imaging.shading import ShadingFit, estimate_shading, measured_shading
+from neuroplex.imaging.shading import ShadingFit, estimate_scan_shading, measured_shading
 from neuroplex.imaging.stitch import Stitching, stitch
 from neuroplex.io.conventions import counted
 from neuroplex.io.scan import ScanHeader
@@ -73,9 +73,7 @@ def _shading(job: SectionJob, number: int, tiles: Raster, stitching: Stitching) 
         return [ShadingFit(measured_shading(flat[index], dark[index]), "measured fields") for index in indices]
     if header.n_tiles == 1 or stitching.camera_from_stage is None:
         return [ShadingFit(None, "one image holds too little evidence for a flat field") for _ in indices]
-    return job.run(
-        lambda index: estimate_shading(tiles, stitching.layout, channel=index), indices, "Fitting the illumination"
-    )
+    return estimate_scan_shading(tiles, stitching.layout, run=job.run)
 
 
 def stitching_qc(cycle: StitchedCycle) -> dict[str, Any]:
