@@ -79,11 +79,21 @@ def _bodies(crop: Crop, piece: Array, amyloid: Array) -> Iterator[Array]:
     # Neither the blurred rim nor the core may set the level, though either can be most of a small deposit.
     inner = stained & (amyloid > 0.5 * masks.local_peak(amyloid, crop.px(3)))
     level = float(min(np.percentile(amyloid[inner if inner.any() else stained], 35), np.median(amyloid[stained])))
-    edge = max(0.5 * level, 0.8)
+    edge = max(0.5 * _without_skirt(level, amyloid[stained]), 0.8)
     solid = piece & (amyloid > edge)
     for body in masks.parts(masks.closed(solid, crop.px(1.5)), crop.area_px(LEAST_PIECE_UM2)):
         if np.median(amyloid[body]) > _LEAST_LEVEL:
             yield body
+
+
+def _without_skirt(level: float, values: Array) -> float:
+    """Raise a level until it is the median of the values above its half.
+
+    The brighter a deposit with a soft edge, the more of its skirt counts as stained, which would drag the level down.
+    """
+    while (raised := float(np.median(values[values > 0.5 * level]))) > 1.02 * level:
+        level = raised
+    return level
 
 
 def _is_granular(crop: Crop, body: Array, amyloid: Array) -> bool:
