@@ -90,6 +90,30 @@ def test_a_plaque_of_100_um_on_a_block_corner_is_whole():
     assert plaque.centre_um == pytest.approx((300.5 * PIXEL_UM,) * 2, abs=0.2)
 
 
+def soft_disc(x_um, radius_um, edge_um):
+    y_um, from_left_um = np.indices((600, 600)) * PIXEL_UM
+    return (1 - np.tanh((np.hypot(from_left_um - x_um, y_um - 200) - radius_um) / (2 * edge_um))) / 2
+
+
+def plaque_radii_um(light):
+    found = find_in_arrays({"amyloid": plain_ground() + light.astype(np.float32)}, pixel_size_um=PIXEL_UM)
+    return sorted(np.sqrt(outline.area / np.pi) for outline in outlines(found, "plaque"))
+
+
+@pytest.mark.parametrize("level", [300, 3000, 30000])
+def test_a_soft_plaque_does_not_grow_with_its_brightness(level):
+    assert plaque_radii_um(level * soft_disc(200, 25, 4)) == pytest.approx([25], abs=2.5)
+
+
+def test_a_soft_core_does_not_pass_for_the_whole_plaque():
+    assert plaque_radii_um(300 * soft_disc(200, 20, 2) + 1500 * soft_disc(200, 9, 2)) == pytest.approx([20], abs=1.5)
+
+
+def test_a_faint_plaque_is_kept_where_it_touches_a_bright_one():
+    light = 1600 * soft_disc(170, 25, 0.3) + 400 * soft_disc(209, 15, 0.3)
+    assert plaque_radii_um(light) == pytest.approx([15, 25], abs=1)
+
+
 def test_subtypes_and_plaques_that_touch():
     amyloid, tau = plain_ground(), plain_ground().T
     for x_px, y_px in ((100, 100), (300, 200), (300, 400), (356, 400)):

@@ -18,6 +18,7 @@ _GRANULAR_AREA_UM2 = 150.0
 _CORE_CONTRAST = 2.6  # over the plaque's own body
 _DENSE_CONTRAST = 3.0  # over the section's fainter plaques
 _LEAST_NEURITE_SHARE = 0.05
+_THINNING = 1.5
 
 
 def amyloid_deposits(amyloid: Array, amyloid40: Array | None, pixel_size_um: float) -> Array:
@@ -76,22 +77,42 @@ def _bodies(crop: Crop, piece: Array, amyloid: Array) -> Iterator[Array]:
     stained = piece & (amyloid > 1)
     if stained.sum() < crop.area_px(LEAST_PIECE_UM2):
         return
-    # Neither the blurred rim nor the core may set the level, though either can be most of a small deposit.
-    inner = stained & (amyloid > 0.5 * masks.local_peak(amyloid, crop.px(3)))
-    level = float(min(np.percentile(amyloid[inner if inner.any() else stained], 35), np.median(amyloid[stained])))
-    edge = max(0.5 * _without_skirt(level, amyloid[stained]), 0.8)
-    solid = piece & (amyloid > edge)
-    for body in masks.parts(masks.closed(solid, crop.px(1.5)), crop.area_px(LEAST_PIECE_UM2)):
+    is_inner = amyloid > 0.5 * masks.local_peak(amyloid, crop.px(3))
+
+    def edge_of(deposit: Array, *, with_skirt: bool = False) -> float:
+        # Neither the blurred rim nor the core may set the level, though either can be most of a small deposit.
+        values, inner = amyloid[deposit], amyloid[deposit & is_inner]
+        level = float(min(np.percentile(inner if len(inner) else values, 35), np.median(values)))
+        return max(0.5 * (level if with_skirt else _without_skirt(level, values)), 0.8)
+
+    def bodies_of(solid: Array) -> Iterator[Array]:
+        return masks.parts(masks.closed(solid, crop.px(1.5)), crop.area_px(LEAST_PIECE_UM2))
+
+    solid = piece & (amyloid > edge_of(stained))
+    # The faint stretches of a vessel's wall are no skirt, and it would fall apart without them.
+    for body in bodies_of(piece & (amyloid > edge_of(stained, with_skirt=True))):
+        if caa.is_large_vessel(crop, body, amyloid):
+            solid |= body
+    # A faint plaque that touches a bright one would lie wholly below that one's edge.
+    if len(lobes := _separated(crop, masks.filled(stained), amyloid)) > 1:
+        for lobe in lobes:
+            if (own := lobe & stained).any() and solid[own].mean() < 0.5:
+                solid |= own & (amyloid > edge_of(own))
+    for body in bodies_of(solid):
         if np.median(amyloid[body]) > _LEAST_LEVEL:
             yield body
 
 
 def _without_skirt(level: float, values: Array) -> float:
-    """Raise a level until it is the median of the values above its half.
+    """Raise a level until it is the median of the values above its half, leaving out those of a core.
 
     The brighter a deposit with a soft edge, the more of its skirt counts as stained, which would drag the level down.
     """
-    while (raised := float(np.median(values[values > 0.5 * level]))) > 1.02 * level:
+    # A skirt has about as many pixels in each octave of brightness. They thin out above a body, and a core lies beyond.
+    values, steps = np.sort(values), level * 2 ** np.arange(0, 24, 0.25)
+    here, above = np.diff(np.searchsorted(values, steps * 2 ** np.array([[-0.5], [0.5], [1.5]])), axis=0)
+    values = values[values < 2 * steps[np.argmax(here > _THINNING * above)]]
+    while len(body := values[values > 0.5 * level]) and (raised := float(np.median(body))) > 1.02 * level:
         level = raised
     return level
 

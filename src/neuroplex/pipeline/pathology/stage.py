@@ -67,4 +67,4 @@ def _make(job: SectionJob, draft: SectionResults) -> None:
 
 
 _OUTPUTS = (LESIONS, LESION_LABELS, OUTLINES, VESSELS, VESSEL_LABELS, BURDEN)
-STAGE: Stage[SectionJob, SectionResults] = Stage("pathology", 1, _inputs, _make, _OUTPUTS, _skip_reason)
+STAGE: Stage[SectionJob, SectionResults] = Stage("pathology", 2, _inputs, _make, _OUTPUTS, _skip_reason)

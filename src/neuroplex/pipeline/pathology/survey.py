@@ -53,9 +53,9 @@ def survey_section(stains: SectionStains) -> tuple[Survey, dict[str, Any], list[
         "corrections": corrections if job.section.corrections else None,
     }
     warnings = []
-    is_lone = len(channels.keys() & {"amyloid", "tau"}) == 1 and not witness_channels(job)
+    is_lone = len(channels.keys() & {"amyloid", "tau"}) == 1 and len(witness_channels(job)) < 2
     if is_lone and any(lesion.source == "automatic" and lesion.kind != "vessel" for lesion in lesions):
-        warnings.append("The panel has no other marker to tell lipofuscin by, so check the smallest lesions by eye.")
+        warnings.append("The panel has too few markers to tell lipofuscin by, so check the smallest lesions by eye.")
     if missed := corrections["missed"]:
         warnings.append(f"{missed} of the {len(marks)} marks in `corrections` hit no object, and changed nothing.")
     return survey, summary, warnings
