@@ -44,6 +44,17 @@ def test_a_soma_whose_nucleus_is_in_the_next_section_is_kept():
     np.testing.assert_allclose(somata_um(found), [(50, 60), (150, 60)], atol=1)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_grain_that_passed_for_a_nucleus_is_no_cell_but_a_round_cell_is(kind):
+    light, nuclei = draw_glia([(50, 60)], (120, 200), 0.5)
+    y_um, x_um = np.indices(nuclei.shape) * 0.5
+    grain, round_cell = (np.hypot(x_um - x, y_um - 60) for x in (120, 170))
+    nuclei = np.select([grain < 2, round_cell < 3.5], [2, 3], nuclei.astype(int)).astype(np.uint32)
+    light = light + 0.5 * (grain < 2.5) + (round_cell < 5.5)
+    _, found = label_glia(photograph(light), kind, pixel_size_um=0.5, nuclei=nuclei)
+    assert found["nucleus"].tolist() == [1, 3]
+
+
 def test_shapes_of_a_disc_and_a_bar():
     y, x = np.mgrid[:100, :200]
     disc = np.hypot(x - 40, y - 50) <= 20

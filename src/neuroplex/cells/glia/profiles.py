@@ -25,6 +25,8 @@ _LARGEST_TILE_PX = 3072
 _MARGIN_PATCHES = int(REACH_UM / (PATCH_PX * WORKING_PIXEL_UM)) + 1
 # What has no nucleus must reach further than a clump of lipofuscin or a speck of dirt does.
 _LEAST_SPAN_UM = 15.0
+# Lipofuscin shines in the nuclear stain too, where its grains pass for small nuclei that every marker wraps.
+_LARGEST_GRAIN_UM2 = 25.0
 _LEAST_LOOSE_LENGTH_UM = 20.0
 _LEAST_LOOSE_HEIGHT = 3.0  # in units of the noise
 
@@ -93,7 +95,7 @@ def find_in_tile(search: Search, tile: Box) -> Profiles:
     has_soma, nucleus = arbors.has_soma[1:], arbors.nucleus[1:]
     kept = (y >= core.top) & (y < core.bottom) & (x >= core.left) & (x < core.right)
     kept &= has_soma | ((shapes["process_length_um"] >= _LEAST_LOOSE_LENGTH_UM) & (shapes["span_um"] < 2 * REACH_UM))
-    kept &= (nucleus > 0) | (shapes["span_um"] >= _LEAST_SPAN_UM)
+    kept &= _is_sure(nucleus, nuclei) | (shapes["span_um"] >= _LEAST_SPAN_UM)
 
     def in_scan(labels: Array) -> Runs:
         return _enlarged(labels, window).within(Box.whole(grid.image.shape))
@@ -150,6 +152,15 @@ def _candidates(arbors: Arbors, height: Array, search: Search) -> Arbors:
     kept[0] = True
     arbors.labels.ravel()[places] = ((np.cumsum(kept) - 1) * kept)[label]
     return arbors._replace(nucleus=arbors.nucleus[kept], has_soma=arbors.has_soma[kept])
+
+
+def _is_sure(nucleus: Array, nuclei: Nuclei | None) -> Array:
+    """Which labels are of a nucleus that is too large for a grain of lipofuscin, or was typed as this kind."""
+    if nuclei is None:
+        return np.zeros(len(nucleus), bool)
+    labels = np.sort(nuclei.labels[nuclei.labels > 0])
+    area_px = np.searchsorted(labels, nucleus, "right") - np.searchsorted(labels, nucleus)
+    return np.asarray((area_px * WORKING_PIXEL_UM**2 > _LARGEST_GRAIN_UM2) | (nuclei.support(nucleus) > 0))
 
 
 def _at_edge(labels: Array, measured: Array) -> Array:

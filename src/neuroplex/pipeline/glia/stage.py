@@ -125,4 +125,4 @@ def _findings(
     return {"glia": job.study.glia.model_dump() | {"kinds": kinds, "markers": markers}, "warnings": warnings}
 
 
-STAGE: Stage[SectionJob, SectionResults] = Stage("glia", 1, _inputs, _make, (GLIA, *GLIA_LABELS.values()), _skip_reason)
+STAGE: Stage[SectionJob, SectionResults] = Stage("glia", 2, _inputs, _make, (GLIA, *GLIA_LABELS.values()), _skip_reason)
