@@ -54,6 +54,14 @@ def test_even_tiles_are_left_alone():
     assert estimate_shading(scanned.tiles, true_layout(scanned), channel=0).shading is None
 
 
+def test_a_plain_shift_renders_as_any_other_map_does():
+    scanned = scan(tissue())
+    mosaic, box = Mosaic(scanned.tiles, true_layout(scanned), 1), Box(0, 0, 1000, 1000)
+    plain, turned = (mosaic.render([0], box, motion(degrees)) for degrees in (0, 1e-5))
+    both = plain.covered & turned.covered
+    np.testing.assert_allclose(plain.channels[0][both], turned.channels[0][both], atol=2)
+
+
 def test_a_constant_channel_stays_constant_and_blocks_do_not_show():
     scanned = scan(tissue())
     scanned.tiles[:, 1] = 1234

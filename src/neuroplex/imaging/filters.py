@@ -51,6 +51,19 @@ def even_contrast(image: Array) -> tuple[Array, Array]:
     return even, energy > STANDING_OUT * floor
 
 
+def shifted(image: Array, x: float, y: float, shape: tuple[int, ...]) -> Array:
+    """The window whose first pixel lies at (x, y), as `cv2.remap` with a cubic kernel gives it, but faster."""
+    left, top = (
+        int(np.clip(round(at), 0, room))
+        for at, room in ((x, image.shape[1] - shape[1]), (y, image.shape[0] - shape[0]))
+    )
+    away = np.abs(np.arange(-2, 3) - np.array([[x - left], [y - top]]))
+    near, far = (1.25 * away - 2.25) * away**2 + 1, -0.75 * (away - 1) * (away - 2) ** 2
+    across, down = np.select([away <= 1, away < 2], [near, far]).astype(np.float32)
+    moved = cv2.sepFilter2D(image, -1, across, down, borderType=cv2.BORDER_REPLICATE)
+    return moved[top : top + shape[0], left : left + shape[1]]
+
+
 def read_padded(raster: Raster, leading: tuple[int, ...], box: Box) -> Array:
     """A window that may reach past the raster's edges, whose values then repeat."""
     inside = box.clipped(Box.whole(raster.shape))

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from neuroplex.geometry import Array, Box, Raster, Shape, blocks, full_from_reduced
-from neuroplex.imaging.filters import Enlarged, reduce
+from neuroplex.imaging.filters import Enlarged, reduce, shifted
 from neuroplex.tasks import TaskMap, in_turn
 from neuroplex.transforms import TileLayout, Warp
 
@@ -49,9 +49,10 @@ class _Piece(NamedTuple):
     map_x: Array
     map_y: Array
     weight: Array
+    only_shifts: bool  # as in the first cycle, which then needs no general interpolation
 
     def cropped(self, box: Box) -> "_Piece":
-        return _Piece(self.tile, self.source, self.reduction, *(part[box.slices] for part in self[3:]))
+        return self._replace(map_x=self.map_x[box.slices], map_y=self.map_y[box.slices], weight=self.weight[box.slices])
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,8 @@ class Mosaic:
         raw = self.tiles[piece.tile, channel, *piece.source.slices]
         shading = self.shading[channel] if self.shading else None
         source = reduce(raw if shading is None else shading.correct(raw, piece.source), piece.reduction)
+        if interpolation == cv2.INTER_CUBIC and piece.only_shifts:
+            return shifted(source, float(piece.map_x[0, 0]), float(piece.map_y[0, 0]), piece.weight.shape)
         return cv2.remap(source, piece.map_x, piece.map_y, interpolation, borderMode=cv2.BORDER_REPLICATE)
 
     def _near_tile(self, nodes: Array) -> Array:
@@ -173,7 +176,8 @@ class Mosaic:
         map_x, map_y = (Enlarged(nodes[..., axis], step_px)[:, :] for axis in (0, 1))
         weight = _distance_inside(map_x, low[0], high[0])
         weight *= _distance_inside(map_y, low[1], high[1])
-        return _Piece(tile, source, reduction, map_x, map_y, weight)
+        shifts = nodes - step_px * np.moveaxis(np.indices(nodes.shape[:2])[::-1], 0, -1)
+        return _Piece(tile, source, reduction, map_x, map_y, weight, bool(np.ptp(shifts, axis=(0, 1)).max() < 1e-6))
 
     def _uncover_not_a_number(self, images: list[Array], covered: Array) -> None:
         if self.tiles.dtype.kind == "f":

@@ -19,7 +19,7 @@ from neuroplex.transforms import IDENTITY, Warp
 OVERVIEW_PIXEL_UM = 2.6  # a nucleus is still a dot
 OVERVIEW_SIDES_PX = (400, 4000)
 FINEST_PIXEL_UM = 0.3  # smaller pixels add noise and time, but no detail of nuclei
-FINE_SPACING_UM = 60.0
+FINE_SPACING_UM = 75.0
 MIN_PATCHES_ACROSS = 14
 BLOCK_PX = 1536
 PATCHES_A_BLOCK_SIDE = 9
