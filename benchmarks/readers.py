@@ -121,7 +121,7 @@ def cpu_seconds(work):
 def command_seconds(path):
     markers = ["DAPI", "A", "B", "C"][: open_scan(path).header.n_channels]
     with tempfile.TemporaryDirectory() as folder:
-        keys = {"images": [str(path.absolute())], "pixel_size_um": 0.5}
+        keys = {"images": [str(path.absolute())], "pixel_size_um": 0.5, "ignore_channel_names": True}
         study = scenes.write_study(Path(folder), [markers], {"s": keys})
         start = time.perf_counter()
         subprocess.run(

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 YARDSTICK = Path(os.environ.get("NEUROPLEX_TEST_DATA", Path(__file__).parents[2] / "shared")) / "yardstick"
@@ -26,7 +27,7 @@ SLIDES = {
 }
 ACCURACY = {"register_median": 0.09, "register_p95": 0.24, "stitch_p95": 0.09, "width": 1.01, "flatness": 0.015}
 TARGETS = ACCURACY | {"image_over_floor": 2.5, "cells_over_floor": 6.0, "own_memory_gb": 1.5}
-PLANES_TARGETS = TARGETS | {"width": 1.03, "image_over_one_plane": 2.5, "flatness": None, "cells_over_floor": None}
+PLANES_TARGETS = ACCURACY | {"width": 1.03, "image_over_one_plane": 2.5, "own_memory_gb": 1.5}
 
 
 def yardstick(script, *arguments):
@@ -44,7 +45,8 @@ def time_run(slide, out, until):
             status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
             own, peak = (int(status.get(key, "0").split()[0]) for key in ("RssAnon", "VmHWM"))
             own_kb, all_kb = max(own_kb, own), max(all_kb, peak)
-            time.sleep(0.02)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.2)
     if process.returncode:
         raise SystemExit(f"neuroplex failed on {slide}")
     return time.perf_counter() - start, own_kb / 1e6, all_kb / 1e6

@@ -19,7 +19,7 @@ from neuroplex.geometry import Array, Box
 BLOSC_BLOCK_BYTES = 2**18  # a third faster than the default, and a little smaller
 
 
-_encode: Callable[..., bytes | bytearray] = partial(
+_encode: Callable[..., Any] = partial(
     imagecodecs.blosc_encode, level=1, shuffle=1, blocksize=BLOSC_BLOCK_BYTES, numthreads=1
 )
 

@@ -103,5 +103,5 @@ def _convincing(grid: Grid, cells: TypedCells, candidates: Array, grey: Array, d
     # The two layers I of a closed sulcus lie deep, but are thin beside the section's white matter.
     half_width_um = np.zeros(count, np.float32)
     np.maximum.at(half_width_um, labels, grid.distance_um(~candidates))
-    clear &= half_width_um >= min(half_width_um[clear].max(initial=0) / 2, 0.8 * _THICKEST_RIM_UM)
+    clear &= half_width_um >= min(float(half_width_um[clear].max(initial=0)) / 2, 0.8 * _THICKEST_RIM_UM)
     return np.asarray(clear[labels])

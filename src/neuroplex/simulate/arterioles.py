@@ -45,7 +45,7 @@ def arterioles_in(patch: Patch) -> list[Arteriole]:
         )
 
     for centre_um in patch.scatter(rng, grey_per_mm2=_PER_MM2, white_per_mm2=_PER_MM2 / 4):
-        aspect = rng.choice([1.1, 1.5, 3.0])  # cut across, or nearly along
+        aspect = float(rng.choice([1.1, 1.5, 3.0]))  # cut across, or nearly along
         outline_um = blob(rng, centre_um, rng.uniform(8, 13) * aspect**0.4, aspect=aspect, angle=rng.uniform(0, 7))[0]
         if tissue.below_pia_um(*outline_um.T).min() > 15:
             add("parenchymal", centre_um, outline_um)

@@ -20,7 +20,7 @@ def vessels_in(patch: Patch) -> list[Vessel]:
     rng = patch.generator("vessels")
     vessels = []
     for start_um in patch.scatter(rng, grey_per_mm2=95, white_per_mm2=50):
-        length_um = rng.choice([6, 35, 85])
+        length_um = float(rng.choice([6, 35, 85]))
         path_um = wander(rng, start_um, rng.uniform(0, 2 * np.pi, 1), length_um, steps=16, turn=0.14)[0]
         if patch.tissue.below_pia_um(*path_um.T).min() > 10:
             vessels.append(Vessel(path_um, rng.uniform(5.5, 8.5), rng.lognormal(0, 0.25)))

@@ -83,7 +83,7 @@ def _basins(signal: Signal, seeds: Array) -> Array:
     n_clumps, clumps, bounds, _ = cv2.connectedComponentsWithStats(thick.view(np.uint8))
     inside = np.flatnonzero(seeds > 0)
     seed, first = np.unique(seeds.ravel()[inside], return_index=True)
-    clump_of_seed = clumps.ravel()[inside[first]]
+    clump_of_seed: Array = clumps.ravel()[inside[first]]
     n_seeds = np.bincount(clump_of_seed, minlength=n_clumps)
     basins = (np.bincount(clump_of_seed, seed, n_clumps) * (n_seeds == 1)).astype(np.float32)[clumps]
     for clump in np.flatnonzero(n_seeds > 1):

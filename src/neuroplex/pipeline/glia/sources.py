@@ -86,7 +86,7 @@ def _describe_box(profile: BoxedProfile, grid: WorkingGrid, nuclei: Raster | Non
     """Its soma is the largest thick part of the mask."""
     mask, box = profile.mask.astype(np.uint8), profile.box
     thick = cv2.morphologyEx(mask, cv2.MORPH_OPEN, disc(THINNEST_SOMA_UM, grid.pixel_size_um), borderValue=(0,))
-    pieces = cv2.connectedComponents(thick)[1]
+    pieces: Array = cv2.connectedComponents(thick)[1]
     soma = (pieces == np.bincount(pieces.ravel(), thick.ravel()).argmax()) & (thick > 0)
     shapes = describe_shapes(mask.astype(np.int32), soma, pixel_size_um=grid.pixel_size_um)
     nucleus = np.zeros(1, np.uint32)
