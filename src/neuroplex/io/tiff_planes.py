@@ -87,11 +87,9 @@ def open_tiff_file(path: Path, **flags: Any) -> Iterator[tuple[Any, list[str]]]:
 
     def collect(record: logging.LogRecord) -> bool:
         message = record.getMessage()
-        if (
-            record.thread == thread
-            and record.levelno >= logging.ERROR
-            and ("offset" in message or "corrupt" in message)
-        ):
+        # Tag 270 holds the OME-XML, which is written last. Its loss is not always logged as an error.
+        serious = record.levelno >= logging.ERROR or "TiffTag 270 " in message
+        if record.thread == thread and serious and ("offset" in message or "corrupt" in message):
             complaints.append(message)
         return record.thread != thread
 
