@@ -4,6 +4,7 @@ python benchmarks/measure.py
 """
 
 import time
+from functools import partial
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from skimage.measure import regionprops_table
 from skimage.segmentation import expand_labels
 
 from neuroplex.cells.measure import measure_cells
+from neuroplex.pipeline.workers import Watcher, worker_threads
 
 SIDE_PX, CHANNELS, PIXEL_UM, RIM_UM = 4096, 12, 0.325, 2.0
 
@@ -24,12 +26,12 @@ def scatter_nuclei(rng, per_mm2):
 
 
 def timed(function, *arguments, **options):
-    """The result, and the least processor time of three calls."""
+    """The result, and the least time of three calls."""
     seconds = []
     for _ in range(3):
-        start = time.process_time()
+        start = time.perf_counter()
         result = function(*arguments, **options)
-        seconds.append(time.process_time() - start)
+        seconds.append(time.perf_counter() - start)
     return result, min(seconds)
 
 
@@ -37,15 +39,16 @@ def means_of(table):
     return np.column_stack([table[f"intensity_mean-{channel}"] for channel in range(CHANNELS)])
 
 
-def compare(image, labels):
+def compare(image, labels, run):
     channels_last = np.ascontiguousarray(np.moveaxis(image, 0, -1))  # the layout that suits scikit-image
     nuclei, nuclei_s = timed(regionprops_table, labels, channels_last, ("label", "centroid", "area", "intensity_mean"))
     grown, growing_s = timed(expand_labels, labels, RIM_UM / PIXEL_UM)
     cells, cells_s = timed(regionprops_table, grown, channels_last, ("label", "area", "intensity_mean"))
 
-    _, bare_s = timed(measure_cells, image, labels, pixel_size_um=PIXEL_UM, rim_um=0)
-    given, given_s = timed(measure_cells, image, labels, pixel_size_um=PIXEL_UM, rim_um=0, cell_labels=grown)
-    _, rim_s = timed(measure_cells, image, labels, pixel_size_um=PIXEL_UM, rim_um=RIM_UM)
+    ours = partial(measure_cells, image, labels, pixel_size_um=PIXEL_UM, run=run)
+    _, bare_s = timed(ours, rim_um=0)
+    given, given_s = timed(ours, rim_um=0, cell_labels=grown)
+    _, rim_s = timed(ours, rim_um=RIM_UM)
     np.testing.assert_allclose(given.mean_nucleus, means_of(nuclei))
     np.testing.assert_allclose(given.mean, means_of(cells))
 
@@ -55,14 +58,15 @@ def compare(image, labels):
         ("nuclei and given cells", given_s, nuclei_s + cells_s),
         ("nuclei and rims", rim_s, nuclei_s + growing_s + cells_s),
     ]:
-        print(f"  {job}: {ours_s:.3f} core-s, scikit-image {theirs_s:.2f}, {theirs_s / ours_s:.1f} times faster")
+        print(f"  {job}: {ours_s:.3f} s, scikit-image {theirs_s:.2f}, {theirs_s / ours_s:.1f} times faster")
 
 
 def main():
     rng = np.random.default_rng(0)
     image = rng.integers(0, 4096, (CHANNELS, SIDE_PX, SIDE_PX), dtype=np.uint16)
-    for per_mm2 in (1000, 6000):
-        compare(image, scatter_nuclei(rng, per_mm2))
+    with worker_threads(2, Watcher()) as run:  # as in a run; scikit-image uses one
+        for per_mm2 in (1000, 6000):
+            compare(image, scatter_nuclei(rng, per_mm2), run)
 
 
 if __name__ == "__main__":
