@@ -181,6 +181,11 @@ class SectionResults(StageFolder):
     def quality_maps_path(self) -> Path:
         return self.stage_folder("image") / "quality.npz"
 
+    def carry_over_left(self) -> list[dict[str, Any]]:
+        """The `source`, `target` and `fraction` of the carry-over that is still in the image."""
+        qc = read_json(self.stage_folder("image") / QC)
+        return [] if qc["carry_over_subtracted"] else list(qc["carry_over"])
+
     def quality_maps(self) -> QualityMaps:
         return QualityMaps.load(self.quality_maps_path)
 

@@ -1,7 +1,5 @@
 """Statistics that a few wild values cannot move."""
 
-import numpy as np
-
 from neuroplex.geometry import Array
 
 SIGMA_PER_MEDIAN_DEVIATION = 1.4826
@@ -11,8 +9,3 @@ def cauchy_weights(misses: Array, scale: float | Array) -> Array:
     """Weights for reweighted least squares: near 1 well within `scale`, and fading beyond it."""
     weights: Array = 1 / (1 + (misses / scale) ** 2)
     return weights
-
-
-def spread(values: Array) -> float:
-    """A standard deviation, from the median absolute deviation."""
-    return SIGMA_PER_MEDIAN_DEVIATION * float(np.median(np.abs(values - np.median(values))))

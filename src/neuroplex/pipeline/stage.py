@@ -25,6 +25,14 @@ class SectionJob:
     scans: dict[int, Scan]  # by cycle from 1, without the cycles that the section missed
     channels: list[Channel]  # those of this section's image
 
+    @property
+    def scanned_channels(self) -> list[Channel]:
+        return [channel for channel in self.channels if channel.cycle in self.scans]
+
+    @property
+    def nuclear_stain(self) -> Channel | None:
+        return next((channel for channel in self.scanned_channels if channel.role == "nuclear"), None)
+
 
 @dataclass(frozen=True)
 class StudyJob:

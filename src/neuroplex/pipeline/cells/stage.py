@@ -17,12 +17,8 @@ from neuroplex.results import CELLS, NUCLEI, QC, SectionResults, write_json
 from neuroplex.study import Channel
 
 
-def _nuclear_stain(job: SectionJob) -> Channel | None:
-    return next((each for each in job.channels if each.role == "nuclear" and each.cycle in job.scans), None)
-
-
 def _skip_reason(job: SectionJob) -> str | None:
-    has_cells = job.section.xenium or job.section.nuclei or _nuclear_stain(job)
+    has_cells = job.section.xenium or job.section.nuclei or job.nuclear_stain
     return None if has_cells else "the section has no nuclear stain and no `nuclei`"
 
 
@@ -34,7 +30,7 @@ def _inputs(job: SectionJob) -> Inputs:
 def _make(job: SectionJob, draft: SectionResults) -> None:
     image = job.results.image()
     masks = [job.results.measured(cycle) for cycle in range(1, job.channels[-1].cycle + 1)]
-    stain = _nuclear_stain(job)
+    stain = job.nuclear_stain
 
     def measure(labels: Raster, rim_um: float) -> CellMeasurements:
         return measure_cells(

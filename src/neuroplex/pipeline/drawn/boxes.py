@@ -15,7 +15,6 @@ from neuroplex.pipeline.blind.key import Crop, read_keys
 from neuroplex.pipeline.drawn.annotations import drawings_in_image_um
 from neuroplex.pipeline.drawn.box_files import Kind, defining_channel, kind_named, read_boxes
 from neuroplex.pipeline.stage import Inputs, SectionJob
-from neuroplex.pipeline.types.by_markers import scanned_channels
 
 _VERSION = 1
 _SAME_OBJECT_OVERLAP = 0.5  # intersection over union, of boxes on two crops
@@ -49,7 +48,7 @@ def boxed_profiles(job: SectionJob, kind: Kind) -> list[BoxedProfile] | None:
     marker was not measured.
     """
     shapes = _shapes_um(job, kind)
-    channel = defining_channel(scanned_channels(job), kind)
+    channel = defining_channel(job.scanned_channels, kind)
     if shapes is None or channel is None:
         return None if shapes is None else []
     image, measured = job.results.image(), job.results.measured(channel.cycle)

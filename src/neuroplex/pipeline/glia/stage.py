@@ -23,7 +23,6 @@ from neuroplex.pipeline.glia.sources import Source, nuclei_table, profile_source
 from neuroplex.pipeline.pathology.distances import distance_columns
 from neuroplex.pipeline.pathology.layers import load_layers
 from neuroplex.pipeline.stage import Inputs, SectionJob, Stage
-from neuroplex.pipeline.types.by_markers import scanned_channels
 from neuroplex.results import GLIA, GLIA_LABELS, QC, SectionResults, write_json
 from neuroplex.study import Channel
 
@@ -32,7 +31,7 @@ _NO_LAYERS |= {"region_estimated": pa.bool_(), "layer_estimated": pa.bool_()}
 
 
 def _stains(job: SectionJob) -> dict[Kind, Channel]:
-    return {kind: channel for kind in KINDS if (channel := defining_channel(scanned_channels(job), kind))}
+    return {kind: channel for kind in KINDS if (channel := defining_channel(job.scanned_channels, kind))}
 
 
 def _skip_reason(job: SectionJob) -> str | None:

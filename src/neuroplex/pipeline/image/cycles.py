@@ -31,7 +31,7 @@ class StitchedCycle:
     mosaic: Mosaic
     stitching: Stitching
     shading: list[ShadingFit]
-    unfocused_tiles: list[int]
+    unfocused_tiles: list[int]  # counted from 1, without empty ones
 
 
 def stitch_cycle(job: SectionJob, number: int, scratch: Path) -> StitchedCycle:
@@ -54,6 +54,7 @@ def stitch_cycle(job: SectionJob, number: int, scratch: Path) -> StitchedCycle:
         stitching = place(channels=[*guides, *others], camera_from_stage=np.eye(2))
     shading = _shading(job, number, tiles, stitching)
     mosaic = Mosaic(tiles, stitching.layout, header.pixel_size_um, [fit.shading for fit in shading])
+    unfocused = [tile + 1 for tile in unfocused if stitching.matched[tile]]
     return StitchedCycle(number, header, channels, mosaic, stitching, shading, unfocused)
 
 
@@ -84,7 +85,7 @@ def stitching_qc(cycle: StitchedCycle) -> dict[str, Any]:
         "z_planes": cycle.header.n_planes,
         "pixel_size_um": cycle.mosaic.pixel_size_um,
         "tiles_placed_by_stage": (np.flatnonzero(~stitching.matched) + 1).tolist(),
-        "tiles_never_in_focus": [tile + 1 for tile in cycle.unfocused_tiles if stitching.matched[tile]],
+        "tiles_never_in_focus": cycle.unfocused_tiles,
         "seam_error_um": None if seam_px is None else seam_px * cycle.mosaic.pixel_size_um,
         "lens_distortion_corrected": stitching.layout.lens_px is not None,
         "illumination": [
@@ -111,7 +112,7 @@ def stitching_warnings(cycle: StitchedCycle) -> list[str]:
         )
     if not cycle.stitching.matched.any():
         warnings.append(f"Cycle {cycle.number}: no overlaps could be matched, so every tile lies where the stage says.")
-    if unfocused := stitching_qc(cycle)["tiles_never_in_focus"]:
+    if unfocused := cycle.unfocused_tiles:
         warnings.append(
             f"Cycle {cycle.number} has {counted(len(unfocused), 'tile')} whose z-stack may miss the focus: "
             f"{', '.join(map(str, unfocused[:20]))}."

@@ -17,7 +17,6 @@ from neuroplex.pathology.painting import Painter, sums_by_label
 from neuroplex.pipeline.pathology.distances import Survey
 from neuroplex.pipeline.pathology.layers import Layers
 from neuroplex.pipeline.pathology.stains import ROLE_OF_KIND, SectionStains
-from neuroplex.pipeline.types.by_markers import scanned_channels
 from neuroplex.results import BURDEN, LESION_LABELS, LESIONS, OUTLINES, VESSEL_LABELS, VESSELS, SectionResults
 
 _LEAST_MEASURED_SHARE = 0.9
@@ -65,7 +64,7 @@ def _table(lesions: Sequence[Lesion], survey: Survey) -> pd.DataFrame:
 def _paint_and_measure(lesions: Sequence[Lesion], stains: SectionStains, path: Path) -> dict[str, Array]:
     """Write the label image, and return each lesion's mean in every amyloid, tau and vessel channel."""
     job, step = stains.job, 2**stains.depth
-    channels = [channel for channel in scanned_channels(job) if channel.role in ROLE_OF_KIND.values()]
+    channels = [channel for channel in job.scanned_channels if channel.role in ROLE_OF_KIND.values()]
     planes = [stains.stain(channel, stains.depth) for channel in channels]
     labels = Pyramid.create(path, job.results.image().shape[1:], np.dtype(np.uint32), stains.full_pixel_um)
     painter = Painter(outlines_of(lesions), stains.full_pixel_um)

@@ -8,8 +8,6 @@ from neuroplex.pathology.signal import WORKING_PIXEL_UM, Signal, Stain, calibrat
 from neuroplex.pathology.tissue import OVERVIEW_PIXEL_UM, TissueMap, find_tissue
 from neuroplex.pipeline.drawn.box_files import defining_channel
 from neuroplex.pipeline.stage import SectionJob
-from neuroplex.pipeline.types.by_markers import scanned_channels
-from neuroplex.results import QC, read_json
 from neuroplex.study import Channel
 
 ROLE_OF_KIND = {"plaque": "amyloid", "tangle": "tau", "caa": "amyloid", "vessel": "vascular"}
@@ -21,7 +19,7 @@ _WITNESSES = 3
 
 def lesion_channels(job: SectionJob) -> dict[str, Channel]:
     """By the roles of `pathology.find`."""
-    scanned = scanned_channels(job)
+    scanned = job.scanned_channels
     amyloid40 = next((each for each in scanned if each.marker == _AMYLOID40 and each.role == "amyloid"), None)
     amyloid = defining_channel([each for each in scanned if each.marker != _AMYLOID40], "plaque")
     chosen = {
@@ -35,7 +33,7 @@ def lesion_channels(job: SectionJob) -> dict[str, Channel]:
 
 def witness_channels(job: SectionJob) -> dict[str, Channel]:
     """Channels that betray autofluorescence: of different cell types if possible, as one type's go together anyway."""
-    scanned = {each.marker: each for each in reversed(scanned_channels(job))}
+    scanned = {each.marker: each for each in reversed(job.scanned_channels)}
     others = [each for role in (*_WITNESS_ROLES, "other") for each in scanned.values() if each.role == role]
     others = [each for each in others if each.marker != "APOE"]  # plaques hold it
     ranks = {each: sum(other.role == each.role for other in others[:place]) for place, each in enumerate(others)}
@@ -86,12 +84,11 @@ class SectionStains:
         return dict(zip(channels, self.job.run(signal, list(channels.values()), "Measuring backgrounds"), strict=True))
 
     def _without_carry_over(self, channel: Channel, depth: int) -> Stain:
-        qc = read_json(self.job.results.stage_folder("image") / QC)
         named = {each.name: each for each in self.job.channels}
         # Two stains of one thing keep a steady ratio by nature, so that is no remnant.
         carried = tuple(
             (self.stain(named[each["source"]], depth).pixels, each["fraction"])
-            for each in ([] if qc["carry_over_subtracted"] else qc["carry_over"])
+            for each in self.job.results.carry_over_left()
             if each["target"] == channel.name
             and named[each["source"]].role != channel.role
             and named[each["source"]].marker != "APOE"

@@ -14,7 +14,6 @@ from neuroplex.pipeline.drawn.boxes import BoxedProfile, boxed_profiles, searche
 from neuroplex.pipeline.pathology.corrections import read_marks
 from neuroplex.pipeline.pathology.distances import Survey
 from neuroplex.pipeline.pathology.stains import ROLE_OF_KIND, SectionStains, lesion_channels, witness_channels
-from neuroplex.pipeline.types.by_markers import scanned_channels
 
 
 def survey_section(stains: SectionStains) -> tuple[Survey, dict[str, Any], list[str]]:
@@ -43,7 +42,7 @@ def survey_section(stains: SectionStains) -> tuple[Survey, dict[str, Any], list[
 
     lesions, corrections = correct(in_reading_order(lesions), marks)
     for kind in sorted({lesion.kind for lesion in lesions} - seen.keys()):  # drawn, with no stain of its own
-        seen[kind] = stains.overview(scanned_channels(job)[0])[1]
+        seen[kind] = stains.overview(job.scanned_channels[0])[1]
     survey = Survey(lesions, tissue, seen, list(seen) if settings.distance == "centre" else boxed)
     summary = settings.model_dump() | {
         "counts": {kind: len(survey.of_kind(kind)) for kind in seen},

@@ -16,7 +16,6 @@ from neuroplex.io.model_file import ModelChannel, ModelHeader
 from neuroplex.markers import CELL_TYPES, UNKNOWN
 from neuroplex.pipeline.drawn.annotations import LabelledCells, labelled_cells
 from neuroplex.pipeline.stage import SectionJob
-from neuroplex.pipeline.types.by_markers import scanned_channels
 from neuroplex.pipeline.types.crops import crop_shape, map_section_crops
 from neuroplex.pipeline.types.model_channels import LOCAL_MARKER, default_channels
 from neuroplex.results import CELLS
@@ -96,7 +95,7 @@ def _header(
     jobs: Sequence[SectionJob], network: str, channels: list[ModelChannel] | None, classes: list[str]
 ) -> ModelHeader:
     # A cycle that most of the labelled sections missed would cost more labels than its markers are worth.
-    n_scans = Counter(channel for job in jobs for channel in scanned_channels(job))
+    n_scans = Counter(channel for job in jobs for channel in job.scanned_channels)
     usual = [channel for channel, count in n_scans.items() if 2 * count >= len(jobs)]
     channels = channels or default_channels(usual or jobs[0].channels, classes)
     markers = [channel.marker for channel in channels]

@@ -11,7 +11,6 @@ from neuroplex.geometry import px_from_um
 from neuroplex.io.zarr_array import Plane
 from neuroplex.markers import CELL_TYPES, known_marker
 from neuroplex.pipeline.stage import SectionJob
-from neuroplex.results import QC, read_json
 from neuroplex.study import Channel
 
 # Fine enough for the thinnest rim of cytoplasm, and coarse enough to average noise.
@@ -29,19 +28,14 @@ def type_markers(channels: Sequence[Channel]) -> list[Channel]:
     return [each for each in channels if each.role in CELL_TYPES and (is_specific(each) or each.role not in served)]
 
 
-def scanned_channels(job: SectionJob) -> list[Channel]:
-    return [channel for channel in job.channels if channel.cycle in job.scans]
-
-
 def type_by_markers(job: SectionJob, cells: pd.DataFrame) -> Typing:
     """Markers are named in the result as the user spelt them."""
-    image, scanned = job.results.image(), scanned_channels(job)
+    image, scanned = job.results.image(), job.scanned_channels
     channels = [channel for channel in scanned if channel.role == "nuclear"][:1] + type_markers(scanned)
     depth = image.level_near(_PIXEL_UM)
     planes = {channel.name: Plane(image.levels[depth], index) for index, channel in enumerate(job.channels)}
     masks = {cycle: job.results.measured(cycle).levels[depth] for cycle in job.scans}
-    qc = read_json(job.results.stage_folder("image") / QC)
-    carry_over = [] if qc["carry_over_subtracted"] else qc["carry_over"]
+    carry_over = job.results.carry_over_left()
     spelling = {channel.marker: channel.name for channel in reversed(channels)}
     marker_of = {channel.name: channel.marker for channel in job.channels}
 

@@ -12,7 +12,6 @@ from neuroplex.io.model_file import ModelHeader
 from neuroplex.io.pyramid import BLOCK_PX
 from neuroplex.io.zarr_array import Plane
 from neuroplex.pipeline.stage import SectionJob
-from neuroplex.pipeline.types.by_markers import scanned_channels
 from neuroplex.pipeline.types.model_channels import matches
 from neuroplex.tasks import Result
 
@@ -35,7 +34,7 @@ def map_section_crops(
 
     Nothing is cropped if the section has no scan of one of the model's channels.
     """
-    channels = [found[0] for wanted in header.channels if (found := matches(wanted, scanned_channels(job)))]
+    channels = [found[0] for wanted in header.channels if (found := matches(wanted, job.scanned_channels))]
     if len(channels) < len(header.channels):
         return []
     image, indices = job.results.image(), [job.channels.index(channel) for channel in channels]

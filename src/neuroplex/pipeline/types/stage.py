@@ -15,7 +15,7 @@ from neuroplex.io.annotations import all_names_at, names_at, write_qupath_points
 from neuroplex.markers import CELL_TYPES, UNKNOWN
 from neuroplex.pipeline.drawn.annotations import labelled_cells, region_shapes
 from neuroplex.pipeline.stage import Inputs, SectionJob, Stage
-from neuroplex.pipeline.types.by_markers import scanned_channels, type_by_markers, type_markers
+from neuroplex.pipeline.types.by_markers import type_by_markers, type_markers
 from neuroplex.results import CELLS, QC, SectionResults, write_json
 
 TO_LABEL = "to_label.geojson"
@@ -32,7 +32,7 @@ class _Findings:
 
 
 def _why_untyped(job: SectionJob) -> str | None:
-    if job.study.types.model or type_markers(scanned_channels(job)):
+    if job.study.types.model or type_markers(job.scanned_channels):
         return None
     return "no marker of a brain cell type was scanned; if one was, give its type under [roles]"
 

@@ -58,7 +58,8 @@ def align_bundle(
         return Warp(start), {"aligned_on": job.section.xenium_alignment, "alignment_error_um": None}
 
     image, scan = job.results.image(), nuclear_scan(bundle, segmentation)
-    stain = next(each for each in job.channels if each.role == "nuclear" and each.cycle in job.scans)
+    stain = job.nuclear_stain
+    assert stain is not None  # the check refuses a section without one
     fixed = Mosaic(_OneTile(image), TileLayout.single(image.shape), image.pixel_size_um)
     reference = Reference(fixed, channel=job.channels.index(stain), run=job.run)
     tiles = flat_tiles(scan, draft.folder / "scratch" / "xenium", focus_channel=0, run=job.run)[0]
